@@ -1,0 +1,1 @@
+"""Speed and accuracy beside other tools. Run from the root of a clone."""

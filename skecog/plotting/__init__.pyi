@@ -1,0 +1,10 @@
+from ._assignment import AssignmentDisplay as AssignmentDisplay
+from ._attention import AttentionMapDisplay as AttentionMapDisplay
+from ._confusion import SubjectConfusionDisplay as SubjectConfusionDisplay
+from ._ersp import ERSPDisplay as ERSPDisplay
+from ._montage import MontageDisplay as MontageDisplay
+from ._preferred import PreferredImagesDisplay as PreferredImagesDisplay
+from ._reconstruction import ReconstructionDisplay as ReconstructionDisplay
+from ._scores import EncodingScoreDisplay as EncodingScoreDisplay
+from ._scores import LayerProfileDisplay as LayerProfileDisplay
+from ._training import TrainingCurveDisplay as TrainingCurveDisplay

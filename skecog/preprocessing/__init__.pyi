@@ -1,0 +1,14 @@
+from ._artifacts import RejectArtifacts as RejectArtifacts
+from ._bandpass import BandpassFilter as BandpassFilter
+from ._bands import BandAverage as BandAverage
+from ._baseline import BaselineDB as BaselineDB
+from ._baseline import BaselineZScore as BaselineZScore
+from ._batched import Batched as Batched
+from ._bipolar import BipolarReref as BipolarReref
+from ._common_average import CommonAverageReref as CommonAverageReref
+from ._flatten import Flatten as Flatten
+from ._morlet import MorletAmplitude as MorletAmplitude
+from ._notch import NotchFilter as NotchFilter
+from ._resample import Resample as Resample
+from ._windows import Crop as Crop
+from ._windows import WindowAverage as WindowAverage

@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if "SKECOG_DATA" not in os.environ:
+        pytest.skip("set SKECOG_DATA to the folder of public recordings")
+    return Path(os.environ["SKECOG_DATA"])
