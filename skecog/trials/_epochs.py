@@ -1,0 +1,60 @@
+"""Turn MNE's Epochs into labelled trials, without importing MNE."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ._layout import AXES
+
+
+def is_epochs(data: Any) -> bool:
+    """Whether `data` is an Epochs, or the list of them that scikit-learn's splitters make."""
+    mne = sys.modules.get("mne")
+    first = data[0] if isinstance(data, list) and data else data
+    return mne is not None and isinstance(first, mne.BaseEpochs)
+
+
+def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:
+    """The names, types, bads and any positions in an ``mne.Info``, as coordinates."""
+    coords = {
+        "channel": np.array(info["ch_names"]),
+        "channel_type": np.array(info.get_channel_types()),
+        "bad": np.isin(info["ch_names"], info["bads"]),
+    }
+    positions = np.array([channel["loc"][:3] for channel in info["chs"]])
+    positions[~positions.any(axis=1)] = np.nan  # older files store zeros for "unknown"
+    if np.isfinite(positions).any():
+        coords |= dict(zip("xyz", positions.T, strict=True))
+    return {name: ("channel", values) for name, values in coords.items()}
+
+
+def from_epochs(epochs: Any) -> xr.DataArray:
+    """Label the data of an Epochs or a list of them. One loaded Epochs is not copied."""
+    # Loading drops rejected epochs in place, so it is done on a copy.
+    parts = [
+        part if part.preload else part.copy().load_data()
+        for part in (epochs if isinstance(epochs, list) else [epochs])
+    ]
+    first = parts[0]
+    if any(p.ch_names != first.ch_names or not np.array_equal(p.times, first.times) for p in parts):
+        raise ValueError(
+            "The Epochs in this list differ in channels or times. Use stack_subjects to combine "
+            "different recordings."
+        )
+    values = [part.get_data(copy=False, verbose=False) for part in parts]
+    coords = channel_coords(first.info) | {"time": ("time", first.times)}
+    if all(part.metadata is not None for part in parts):
+        table = pd.concat([part.metadata for part in parts])
+        taken = {*AXES, *coords, "x", "y", "z"}
+        for name, column in table.items():
+            coords[f"trial_{name}" if name in taken else str(name)] = ("trial", column.to_numpy())
+    line_freq = first.info["line_freq"]
+    return xr.DataArray(
+        values[0] if len(values) == 1 else np.concatenate(values),
+        dims=("trial", "channel", "time"),
+        coords=coords,
+        attrs={"line_freq": line_freq} if line_freq else {},
+    )

@@ -1,0 +1,161 @@
+"""What one trial looks like: its axes, their labels, and the arithmetic of its times."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+AXES = ("trial", "channel", "freq", "time", "window")
+Coords = Mapping[str, tuple[tuple[str, ...], np.ndarray]]
+Interval = tuple[float | None, float | None]
+
+_ROUNDING = 0.01  # of a sample
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    """`n` samples at `sfreq` hertz, the first at `tmin` seconds."""
+
+    sfreq: float
+    tmin: float
+    n: int
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.sfreq, numbers.Real) and 0 < self.sfreq < math.inf):
+            raise ValueError(f"sfreq={self.sfreq!r} must be a positive rate in hertz.")
+        if not (isinstance(self.tmin, numbers.Real) and math.isfinite(self.tmin)):
+            raise ValueError(f"tmin={self.tmin!r} must be the first sample's time in seconds.")
+
+    @classmethod
+    def from_times(cls, times: np.ndarray) -> "TimeAxis":
+        """Recover the rate from at least two evenly spaced times."""
+        times = np.asarray(times, dtype=float)
+        step = (times[-1] - times[0]) / (len(times) - 1)
+        if not step > 0 or np.abs(np.diff(times) - step).max() > 0.1 * step:
+            raise ValueError(
+                "The time coordinate must rise in even steps. Give exact times with "
+                "as_trials(array, sfreq=..., tmin=...)."
+            )
+        return cls(float(f"{1 / step:.12g}"), float(times[0]), len(times))
+
+    @property
+    def times(self) -> np.ndarray:
+        """Each sample's time in seconds."""
+        return self.tmin + np.arange(self.n) / self.sfreq
+
+    def samples(self, interval: Interval, name: str) -> slice:
+        """The samples of `interval`, ends included. `name` is the parameter, for errors."""
+        epoch = f"{self.tmin:.6g} to {self.tmin + (self.n - 1) / self.sfreq:.6g} s"
+        try:
+            start, stop = ((t - self.tmin) * self.sfreq if t is not None else t for t in interval)
+            first = 0 if start is None else math.ceil(start - _ROUNDING)
+            last = self.n - 1 if stop is None else math.floor(stop + _ROUNDING)
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(
+                f"{name}={interval!r} must be (start, stop) in seconds, within {epoch}."
+            ) from None
+        if start is not None and stop is not None and start > stop:
+            problem = "is reversed"
+        elif min(first, last) < 0 or max(first, last) >= self.n:
+            problem = "reaches outside the epoch"
+        elif first > last:
+            problem = f"holds no sample at {self.sfreq:g} Hz"
+        else:
+            return slice(first, last + 1)
+        raise ValueError(
+            f"{name}={interval!r} {problem}. The epoch runs from {epoch} (n_features={self.n} "
+            "samples): give (start, stop) in seconds within it, or None for an end."
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The axes after ``trial``, with the coordinates that do not vary by trial.
+
+    A plain array has ``labelled=False``: its axes are named by position, it has no coordinates,
+    and `wrap` leaves results plain.
+    """
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coords: Coords = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    labelled: bool = False
+
+    def get(self, name: str) -> np.ndarray | None:
+        """The values of a coordinate, or ``None``."""
+        return self.coords[name][1] if name in self.coords else None
+
+    @property
+    def channels(self) -> np.ndarray | None:
+        """The channels' names, or ``None``."""
+        return self.get("channel")
+
+    def take(self, dim: str, index: slice | np.ndarray) -> "Layout":
+        """Keep the entries `index` of an axis, with their labels."""
+        axis = self.dims.index(dim)
+        kept = np.arange(self.shape[axis])[index]
+        coords = {
+            name: (dims, values.take(kept, dims.index(dim)) if dim in dims else values)
+            for name, (dims, values) in self.coords.items()
+        }
+        shape = (*self.shape[:axis], len(kept), *self.shape[axis + 1 :])
+        return replace(self, shape=shape, coords=coords)
+
+    def swap(self, dim: str, sizes: Mapping[str, int], **coords: Any) -> "Layout":
+        """Put the axes `sizes` in place of `dim`, whose labels are dropped.
+
+        Each of `coords` is ``(dims, values)``, as in xarray.
+        """
+        axis = self.dims.index(dim)
+        labels = {name: coord for name, coord in self.coords.items() if dim not in coord[0]}
+        if self.labelled:
+            for name, (dims, values) in coords.items():
+                labels[name] = ((dims,) if isinstance(dims, str) else dims, np.asarray(values))
+        return replace(
+            self,
+            dims=(*self.dims[:axis], *sizes, *self.dims[axis + 1 :]),
+            shape=(*self.shape[:axis], *sizes.values(), *self.shape[axis + 1 :]),
+            coords=labels,
+        )
+
+    def time_axis(self, sfreq: float | None, tmin: float | None) -> TimeAxis:
+        """The last axis's times, from the labels or else from a step's `sfreq` and `tmin`."""
+        times = self.get("time")
+        if times is None or len(times) < 2:
+            tmin = tmin if times is None else float(times[0])
+            if sfreq is None or tmin is None:
+                missing = [n for n, v in [("sfreq", sfreq), ("tmin", tmin)] if v is None]
+                raise ValueError(
+                    f"X does not carry its times. Pass {' and '.join(missing)} to this step, or "
+                    "label the data once with as_trials(X, sfreq=..., tmin=...)."
+                )
+            return TimeAxis(sfreq, tmin, self.shape[-1])
+        axis = TimeAxis.from_times(times)
+        for name, given, known, slack in [
+            ("sfreq", sfreq, axis.sfreq, 1e-4 * axis.sfreq),
+            ("tmin", tmin, axis.tmin, 0.5 / axis.sfreq),
+        ]:
+            if given is not None and not abs(given - known) <= slack:
+                raise ValueError(
+                    f"{name}={given!r} contradicts the data's labels, which say {known:.6g}. "
+                    f"Leave {name} out."
+                )
+        return axis
+
+    def wrap(self, values: np.ndarray, trial_coords: Coords) -> Any:
+        """Give `values`, which have this layout, its labels and those of the trials."""
+        if not self.labelled:
+            return values
+        sizes = dict(zip(("trial", *self.dims), values.shape, strict=True))
+        fitting = {
+            name: (dims, labels)
+            for name, (dims, labels) in trial_coords.items()
+            if labels.shape == tuple(sizes.get(dim) for dim in dims)
+        }
+        coords = {**fitting, **self.coords}
+        return xr.DataArray(values, dims=list(sizes), coords=coords, attrs=dict(self.attrs))

@@ -1,0 +1,146 @@
+"""The one intake that every estimator uses: values, labels, and checks on both."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from sklearn.utils import check_array
+
+from ._intake import unwrap
+from ._layout import Coords, Layout
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Numeric `values` of shape ``(trial, *layout.shape)``, and the `coords` that vary by trial.
+
+    The values are the caller's own array, memory map or Dask array: read them, never write.
+    """
+
+    values: Any
+    layout: Layout
+    coords: Coords
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type to compute in: float32 stays, as do integers that it holds exactly."""
+        return np.result_type(self.values.dtype, np.float32)
+
+    def get(self, name: str) -> np.ndarray | None:
+        """The values of a coordinate, or ``None``."""
+        return self.coords[name][1] if name in self.coords else self.layout.get(name)
+
+    def read(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Load some trials as floats."""
+        return np.asarray(self.values[rows], dtype=self.dtype)
+
+    def wrap(self, values: np.ndarray, layout: Layout | None = None) -> Any:
+        """Label a result for these trials, which has `layout` or else their own."""
+        return (layout or self.layout).wrap(values, self.coords)
+
+
+def read_trials(X: Any, *, columns: str = "channel", name: str = "X") -> Trials:
+    """Take an array, DataArray or Epochs apart, without copying or reading its values.
+
+    `columns` names the second axis of a plain 2-D array. Use `find_absent` on what you read.
+    """
+    X = unwrap(X)
+    values = X.data if isinstance(X, xr.DataArray) else X
+    is_array = isinstance(values, np.ndarray) or hasattr(values, "dask")
+    if not (is_array and values.dtype.kind in "fiub" and values.ndim > 1 and values.size):
+        # Converts what can be, and otherwise raises the errors that scikit-learn users know.
+        values = check_array(values, allow_nd=True, ensure_all_finite=False, input_name=name)
+        if values.size == 0:
+            raise ValueError(f"{name} has the shape {values.shape}, and so holds no values.")
+    if not isinstance(X, xr.DataArray):
+        values = values if hasattr(values, "dask") else np.asarray(values)
+        middle = ["freq"] if values.ndim == 4 else [f"axis_{i}" for i in range(2, values.ndim - 1)]
+        dims = (columns,) if values.ndim == 2 else ("channel", *middle, "time")
+        return Trials(values, Layout(dims, values.shape[1:]), {})
+    coords = {
+        str(key): (tuple(map(str, coord.dims)), coord.values)
+        for key, coord in X.coords.variables.items()
+    }
+    by_trial = {key: coord for key, coord in coords.items() if "trial" in coord[0]}
+    shared = {key: coord for key, coord in coords.items() if key not in by_trial}
+    layout = Layout(tuple(map(str, X.dims[1:])), X.shape[1:], shared, X.attrs, labelled=True)
+    return Trials(values, layout, by_trial)
+
+
+def find_absent(
+    values: np.ndarray,
+    layout: Layout,
+    rows: Any = None,
+    *,
+    refuse: str | None = None,
+    name: str = "X",
+) -> np.ndarray:
+    """Mark the channels that are NaN for a whole trial, and refuse any other NaN or infinity.
+
+    Parameters
+    ----------
+    values : ndarray of shape (trial, *layout.shape)
+        Floats.
+    layout : Layout
+        Their axes and names.
+    rows : sequence of int, optional
+        The overall numbers of these trials, for errors.
+    refuse : str, optional
+        If given, absent channels are an error too, with this remedy.
+    name : str
+        What to call the data in errors.
+
+    Returns
+    -------
+    ndarray of bool, shape (trial, channel)
+        Data without a channel axis count as one channel.
+    """
+    by_channel = layout.dims[:1] != ("time",) and values.ndim > 1
+    series = values.reshape(len(values), values.shape[1] if by_channel else 1, -1)
+    ones = np.ones(series.shape[2], series.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        # One fast pass: a sum is finite only if all its terms are.
+        sums = series[..., 0] if len(ones) == 1 else series @ ones
+    absent = ~np.isfinite(sums)
+    if not absent.any():
+        return absent
+    suspects = series[absent]
+    whole = np.isnan(suspects).all(axis=1)
+    wrong = ~np.isfinite(suspects).all(axis=1) & (~whole | (refuse is not None))
+    if wrong.any():
+        trial, channel = np.argwhere(absent)[wrong.argmax()]
+        place = f"trial {trial if rows is None else rows[trial]}"
+        if by_channel:
+            place += f", channel {channel if layout.channels is None else layout.channels[channel]}"
+        if whole[wrong.argmax()]:
+            raise ValueError(f"{name} is absent (all NaN) in {place}. {refuse}")
+        raise ValueError(
+            f"{name} contains NaN or infinity in {place}. Repair it, or set that channel to NaN "
+            "for the whole trial, which marks it absent."
+        )
+    absent[absent] = whole
+    return absent
+
+
+def match_channels(fitted: Layout, given: Layout) -> np.ndarray | slice:
+    """Index the channels of `given` in the order of `fitted`: by name if both have names."""
+    known, names = fitted.channels, given.channels
+    if known is None or names is None:
+        if fitted.shape[0] != given.shape[0]:
+            raise ValueError(
+                f"X has {given.shape[0]} channels, but had {fitted.shape[0]} in fit. Pass the "
+                "same channels, or name them with as_trials so that they can be matched."
+            )
+        return slice(None)
+    if np.array_equal(known, names):
+        return slice(None)
+    position = {name: i for i, name in enumerate(names.tolist())}
+    if len(position) < len(names):
+        raise ValueError("X repeats a channel name, so its channels cannot be matched to fit's.")
+    if missing := [name for name in known.tolist() if name not in position]:
+        raise ValueError(f"X lacks the channels {missing}, which it had in fit. Pass them too.")
+    return np.array([position[name] for name in known.tolist()])

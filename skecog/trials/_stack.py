@@ -1,0 +1,131 @@
+"""Put subjects with different electrodes into one array."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ._layout import Layout
+from ._read import Trials, read_trials
+
+
+def stack_subjects(subjects: Mapping[Any, Any]) -> xr.DataArray:
+    """Join the trials of several subjects, padding with absent (NaN) channels.
+
+    Channels are padded by position. Their names move to the (trial, channel) coordinate
+    ``electrode``, and so do their types, positions and bad marks. Equal stimulus ids mean the
+    same image in all subjects. Re-reference each subject first.
+
+    Parameters
+    ----------
+    subjects : mapping
+        From each subject's name to its trials (DataArray, Epochs or array), which must agree in
+        their times and frequencies.
+
+    Returns
+    -------
+    xarray.DataArray
+        All trials in the mapping's order, with a ``subject`` coordinate.
+
+    Examples
+    --------
+    >>> both = stack_subjects({"A": np.ones((2, 3)), "B": np.ones((1, 2))})
+    >>> both.values[-1], both.subject.values
+    (array([ 1.,  1., nan]), array(['A', 'A', 'B'], dtype='<U1'))
+    """
+    if not isinstance(subjects, Mapping) or not subjects:
+        raise ValueError("subjects must map at least one name to its trials: {'A': trials_a}.")
+    parts = {name: read_trials(X, name=f"Subject {name!r}") for name, X in subjects.items()}
+    for name, part in parts.items():
+        _check_alike(name, part, *next(iter(parts.items())))
+    lengths = [len(part) for part in parts.values()]
+    width = max(part.layout.shape[0] for part in parts.values())
+    layout = next(iter(parts.values())).layout.swap("channel", {"channel": width})
+    dtype = np.result_type(*(part.dtype for part in parts.values()))
+
+    values = np.empty((sum(lengths), *layout.shape), dtype)
+    for part, rows in zip(parts.values(), np.split(values, np.cumsum(lengths)), strict=False):
+        rows[:, : part.layout.shape[0]] = part.values
+        rows[:, part.layout.shape[0] :] = np.nan
+
+    coords = _trial_coords(parts) | _electrode_coords(list(parts.values()), width)
+    coords["subject"] = (("trial",), np.repeat(list(parts), lengths))
+    shared = {name: coord for name, coord in layout.coords.items() if name not in coords}
+    # Subjects from different countries keep both values, which NotchFilter will not guess between.
+    lines = sorted({part.layout.attrs.get("line_freq") for part in parts.values()} - {None})
+    attrs = {"line_freq": lines[0] if len(lines) == 1 else lines} if lines else {}
+    return replace(layout, coords=shared, attrs=attrs, labelled=True).wrap(values, coords)
+
+
+def _check_alike(name: Any, part: Trials, first_name: Any, first: Trials) -> None:
+    if part.layout.dims[0] != "channel" or "electrode" in part.coords:
+        raise ValueError(f"Subject {name!r} must be one subject's (trial, channel, ...) data.")
+    ours, theirs = part.layout, first.layout
+    if (ours.dims, ours.shape[1:]) != (theirs.dims, theirs.shape[1:]) or not all(
+        _same_labels(ours.get(dim), theirs.get(dim)) for dim in ours.dims[1:]
+    ):
+        raise ValueError(
+            f"Subject {name!r} has {_describe(ours)}, but {first_name!r} has {_describe(theirs)}. "
+            "Make their times and frequencies agree first, with Resample and Crop."
+        )
+
+
+def _same_labels(ours: Any, theirs: Any) -> bool:
+    if ours is None or theirs is None or ours.dtype.kind != "f":
+        return np.array_equal(ours, theirs)
+    return np.allclose(ours, theirs, rtol=1e-6, atol=1e-6)
+
+
+def _describe(layout: Layout) -> str:
+    def axis(dim: str, size: int) -> str:
+        labels = layout.get(dim)
+        return f"{size} along {dim}" + ("" if labels is None else f" ({labels[0]} to {labels[-1]})")
+
+    return ", ".join(map(axis, layout.dims[1:], layout.shape[1:])) or "no time axis"
+
+
+def _trial_coords(parts: Mapping[Any, Trials]) -> dict[str, Any]:
+    tables = {
+        name: pd.DataFrame(
+            {key: values for key, (dims, values) in part.coords.items() if dims == ("trial",)},
+            index=range(len(part)),
+        )
+        for name, part in parts.items()
+    }
+    kinds = {
+        name: pd.api.types.is_numeric_dtype(table["stimulus"]) if "stimulus" in table else None
+        for name, table in tables.items()
+    }
+    if len(set(kinds.values())) > 1:
+        words = {None: "none", True: "numbers", False: "text"}
+        raise ValueError(
+            "Either every subject has stimulus ids of one kind or none has, but they have "
+            f"{ {name: words[kind] for name, kind in kinds.items()} }. Set them with as_trials."
+        )
+    if any("run" in table for table in tables.values()):
+        # A subject without runs is one run, named like the others' so that they sort together.
+        run = next(table["run"].iloc[0] for table in tables.values() if "run" in table)
+        tables = {name: t if "run" in t else t.assign(run=run) for name, t in tables.items()}
+    joined = pd.concat(tables.values()).drop(columns="trial", errors="ignore")
+    return {str(key): (("trial",), column.to_numpy()) for key, column in joined.items()}
+
+
+def _electrode_coords(parts: list[Trials], width: int) -> dict[str, Any]:
+    padding = {"channel": "", "channel_type": "", "bad": False} | dict.fromkeys("xyz", np.nan)
+    coords = {}
+    for name, fill in padding.items():
+        if name != "channel" and all(part.get(name) is None for part in parts):
+            continue
+        table = np.full((len(parts), width), fill, object if fill == "" else type(fill))
+        for row, part in zip(table, parts, strict=True):
+            labels = part.get(name)
+            if name == "channel":
+                labels = (np.arange(part.layout.shape[0]) if labels is None else labels).astype(str)
+            if labels is not None:
+                row[: len(labels)] = labels
+        by_trial = np.repeat(table, [len(part) for part in parts], axis=0)
+        coords["electrode" if name == "channel" else name] = (("trial", "channel"), by_trial)
+    return coords
