@@ -1,0 +1,116 @@
+"""Fill a feature matrix from the cache, and from the network for the images that it lacks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from skecog._parallel import parallel_map
+from skecog.images import Images
+
+from ._cache import FeatureCache
+from ._network import Network, Pretrained
+
+_CHEAP_PIXELS = 2**16
+_MAX_SPARE_FEATURES = 2**20  # per image: layers not asked for are kept only while they are small
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """What to compute for each image."""
+
+    source: Network | Pretrained
+    weights: str
+    slices: dict[str, slice]
+    pool_size: int | None
+
+    def network(self) -> Network:
+        """The network, provided that it still has the weights it had in `fit`."""
+        network = self.source.load()
+        if network.weights != self.weights:
+            raise ValueError("The model's weights differ from those seen in fit. Call fit again.")
+        return network
+
+    def run(
+        self,
+        images: Images,
+        cache: FeatureCache | None,
+        *,
+        batch_size: int,
+        searching: bool,
+        verbose: bool,
+    ) -> np.ndarray:
+        """The (n, features) matrix. `searching` says that other layers will be asked for next."""
+        rows = defaultdict(list)
+        for index, digest in enumerate(images.digests()):
+            rows[digest].append(index)
+        width = max(columns.stop for columns in self.slices.values())
+        out = np.empty((len(images), width), dtype=np.float32)
+        layers, missing = list(self.slices), []
+        for digest, repeats in rows.items():
+            found = cache.read(digest, layers) if cache else {}
+            if len(found) == len(layers):
+                self._fill(out, repeats, found)
+            else:
+                missing.append(digest)
+        if not missing:
+            return out
+
+        firsts = [rows[digest][0] for digest in missing]
+        images.verify(firsts)
+        if cache:
+            # Coming back to an image for a deeper layer is a search too.
+            layers = self._with_spare_layers(searching or any(map(cache.knows, missing)))
+        computed = self._compute(images, firsts, layers, batch_size)
+        bar = tqdm(missing, "Features", unit="image", delay=2, disable=None if verbose else True)
+        for digest, found in zip(bar, computed, strict=True):
+            self._fill(out, rows[digest], found)
+            if cache:
+                cache.write(digest, found)
+        if cache:
+            cache.trim()
+        return out
+
+    def _fill(self, out: np.ndarray, repeats: list[int], found: dict[str, np.ndarray]) -> None:
+        for name, columns in self.slices.items():
+            out[repeats, columns] = found[name]
+
+    def _with_spare_layers(self, to_the_end: bool) -> list[str]:
+        """The layers asked for, and the main ones that the same pass can give."""
+        network = self.network()
+        order = list(network.shapes)
+        passed = order if to_the_end else order[: max(map(order.index, self.slices))]
+        spare = [name for name in network.main_layers if name in passed and name not in self.slices]
+        small = sum(network.width(name, self.pool_size) for name in spare) <= _MAX_SPARE_FEATURES
+        return [*self.slices, *spare] if small else list(self.slices)
+
+    def _compute(
+        self, images: Images, indices: list[int], layers: list[str], batch_size: int
+    ) -> Iterator[dict[str, np.ndarray]]:
+        network = self.network()
+        read = partial(images.read, size=network.size, n_channels=network.n_channels)
+        batches = (
+            np.stack([read(index) for index in indices[start : start + batch_size]])
+            for start in range(0, len(indices), batch_size)
+        )
+        # One batch at a time in this process, since torch already uses every core.
+        for found in parallel_map(partial(self._forward, layers, batch_size), batches, n_jobs=1):
+            for rows in zip(*found.values(), strict=True):
+                yield dict(zip(found, rows, strict=True))
+
+    def _forward(
+        self, layers: Sequence[str], batch_size: int, batch: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        network = self.network()
+        # torch's kernels, and so its rounding, depend on the batch's size. Where a full batch
+        # costs little, filling it up keeps an image's features independent of its company.
+        n = batch_size if batch_size * math.prod(network.size) <= _CHEAP_PIXELS else len(batch)
+        pixels = torch.from_numpy(np.resize(batch, (n, *batch.shape[1:]))).permute(0, 3, 1, 2)
+        with torch.inference_mode():
+            found = network.activations(pixels, layers, self.pool_size)
+        return {name: rows[: len(batch)].contiguous().cpu().numpy() for name, rows in found.items()}

@@ -1,0 +1,16 @@
+"""Read images from arrays, files and folders."""
+
+from ._decode import MAX_PIXELS
+from ._folder import list_images, match_images
+from ._images import Images, load_images, read_images
+from ._pixels import as_size
+
+__all__ = [
+    "MAX_PIXELS",
+    "Images",
+    "as_size",
+    "list_images",
+    "load_images",
+    "match_images",
+    "read_images",
+]
