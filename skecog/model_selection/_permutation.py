@@ -1,0 +1,153 @@
+"""A permutation test whose null keeps repeats, blocks and subjects as they are."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv, cross_val_score
+from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils.parallel import Parallel, delayed
+
+from ..trials import unwrap
+from ._design import check_count, n_rows
+from ._exchange import Exchange, plan_exchange
+from ._runs import RunKFold
+from ._stimuli import StimulusKFold
+
+
+def stimulus_permutation_test_score(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    blocks: Any = None,
+    cv: Any = None,
+    n_permutations: int = 100,
+    n_jobs: int | None = None,
+    random_state: int | np.random.RandomState | None = 0,
+    verbose: int = 0,
+    scoring: Any = None,
+    params: dict[str, Any] | None = None,
+    match_repeats: bool = True,
+) -> tuple[float, np.ndarray, float]:
+    """Test a cross-validated score against labels permuted by whole stimuli.
+
+    The call and result are those of scikit-learn's ``permutation_test_score``, with
+    ``p = (1 + number of permutations that score as well) / (1 + n_permutations)``.
+
+    All repeats of a stimulus get the same new label, in every subject. A stimulus trades only
+    with stimuli that the same subjects saw, so each subject keeps its class proportions. For an
+    encoder, whose `y` differs between repeats, the images or features in `X` trade places
+    instead. Where each run has a single label, whole runs are permuted.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Any scikit-learn estimator or pipeline.
+    X : array-like, DataArray or Epochs of shape (n_trials, ...)
+        Trials, images or features.
+    y : array-like or DataArray of shape (n_trials, ...)
+        Labels, images or responses.
+    groups : array-like of shape (n_trials,), optional
+        Stimulus ids, in place of the ``stimulus`` coordinate. They also go to `cv`; with a
+        `RunKFold` they are therefore runs.
+    blocks : array-like of shape (n_trials,), optional
+        Exchangeability blocks. Stimuli (single trials, without ids) are permuted within each
+        block. If each block has a single label, whole blocks are permuted within each subject.
+    cv : int, splitter or iterable, optional
+        An integer means ``StimulusKFold(cv)``; the default is 5.
+    n_permutations : int, default=100
+        Number of permutations.
+    n_jobs : int, optional
+        Permutations to run at once. On a Dask cluster, each worker receives the data once.
+    random_state : int, RandomState or None, default=0
+        Seed. The result does not depend on `n_jobs`.
+    verbose : int, default=0
+        joblib's verbosity.
+    scoring : str or callable, optional
+        One score; by default, the estimator's own.
+    params : dict, optional
+        Passed to the estimator's ``fit``.
+    match_repeats : bool, default=True
+        Trade only among stimuli with like numbers of repeats, so that the class proportions
+        hold in trials as well as in stimuli.
+
+    Returns
+    -------
+    score : float
+        The mean score over the folds, with the true labels.
+    permutation_scores : ndarray of shape (n_permutations,)
+        The same for each permutation.
+    pvalue : float
+        At best ``1 / (1 + n_permutations)``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> from skecog import stimulus_permutation_test_score
+    >>> stimulus = np.repeat(np.arange(20), 3)
+    >>> y = stimulus % 2
+    >>> X = np.random.default_rng(0).normal(size=(60, 2)) + 4 * y[:, None]
+    >>> score, null, p = stimulus_permutation_test_score(
+    ...     RidgeClassifier(), X, y, groups=stimulus, cv=2, n_permutations=19)
+    >>> score, p
+    (1.0, 0.05)
+    """
+    check_count("n_permutations", n_permutations, 1)
+    X, y = unwrap(X), unwrap(y)
+    if y is None or n_rows(X) != n_rows(y):
+        raise ValueError(f"y must have one row for each of the {n_rows(X)} trials of X.")
+    if cv is None or isinstance(cv, Integral):
+        cv = StimulusKFold(5 if cv is None else int(cv), stratify=is_classifier(estimator))
+    cv = check_cv(cv)
+    next(iter(cv.split(X, y, groups)))  # the splitter's own complaints are the clearer ones
+    exchange = plan_exchange(X, y, groups, blocks, isinstance(cv, RunKFold), match_repeats)
+    options = {"cv": cv, "scoring": check_scoring(estimator, scoring), "params": params}
+    test = _Test(estimator, X, y, groups, exchange, options)
+
+    seeds = check_random_state(random_state).randint(2**31, size=n_permutations)
+    run = Parallel(n_jobs=n_jobs, verbose=verbose)
+    scores = np.array(run(delayed(_score)(test, seed) for seed in [None, *seeds]))
+    if np.isnan(scores).any():
+        raise ValueError(
+            f"scoring={scoring!r} gave NaN in some fold, which may lack a class. "
+            "Use fewer folds, or a score such as accuracy."
+        )
+    score, null = scores[0], scores[1:]
+    # Equal scores may differ in their last bits, as the folds are summed in another order.
+    as_good = (null >= score - 1e-12 * abs(score)).sum()
+    return float(score), null, float((as_good + 1) / (n_permutations + 1))
+
+
+@dataclass(frozen=True)
+class _Test:
+    """All that the permutations have in common."""
+
+    estimator: Any
+    X: Any
+    y: Any
+    groups: Any
+    exchange: Exchange
+    options: dict[str, Any]
+
+
+def _score(test: _Test, seed: int | None) -> float:
+    X, y = test.X, test.y
+    if seed is not None:
+        donors = test.exchange.draw(np.random.default_rng(seed))
+        X, y = (_move(X, donors), y) if test.exchange.moves_X else (X, _move(y, donors))
+    return cross_val_score(
+        test.estimator, X, y, groups=test.groups, n_jobs=1, error_score="raise", **test.options
+    ).mean()
+
+
+def _move(array: Any, donors: np.ndarray) -> Any:
+    if isinstance(array, xr.DataArray):  # each trial keeps its own run, subject and stimulus
+        return array.copy(data=array.data[donors], deep=False)
+    return _safe_indexing(array, donors)
