@@ -3,11 +3,12 @@
 from ._average import average_repeats
 from ._epochs import channel_coords
 from ._intake import as_trials, trial_coord, unwrap
-from ._layout import Layout, TimeAxis
+from ._layout import Interval, Layout, TimeAxis
 from ._read import Trials, find_absent, match_channels, read_trials
 from ._stack import stack_subjects
 
 __all__ = [
+    "Interval",
     "Layout",
     "TimeAxis",
     "Trials",

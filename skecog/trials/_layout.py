@@ -86,6 +86,12 @@ class Layout:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     labelled: bool = False
 
+    @classmethod
+    def plain(cls, shape: tuple[int, ...], columns: str) -> "Layout":
+        """The layout of a plain array. `columns` names the axis if there is only one."""
+        middle = ["freq"] if len(shape) == 3 else [f"axis_{i}" for i in range(2, len(shape))]
+        return cls((columns,) if len(shape) == 1 else ("channel", *middle, "time"), shape)
+
     def get(self, name: str) -> np.ndarray | None:
         """The values of a coordinate, or ``None``."""
         return self.coords[name][1] if name in self.coords else None
@@ -94,6 +100,37 @@ class Layout:
     def channels(self) -> np.ndarray | None:
         """The channels' names, or ``None``."""
         return self.get("channel")
+
+    def check_like(self, other: "Layout", name: str, skip: str | None = None) -> None:
+        """Raise unless `other` has the same axes and labels, apart from the axis `skip`.
+
+        This layout is the one that the estimator `name` was fitted on.
+        """
+        if not self.is_like(other, skip):
+            raise ValueError(
+                f"X has {other.describe(skip)}, but {name} was fitted on {self.describe(skip)}. "
+                "Prepare both in the same way."
+            )
+
+    def is_like(self, other: "Layout", skip: str | None = None) -> bool:
+        """Whether the sizes and the labels that both have agree, apart from the axis `skip`."""
+        if len(self.dims) != len(other.dims):
+            return False
+        if self.labelled and other.labelled and self.dims != other.dims:
+            return False
+        return all(
+            dim == skip or (size == other_size and _same_labels(self.get(dim), other.get(dim)))
+            for dim, size, other_size in zip(self.dims, self.shape, other.shape, strict=True)
+        )
+
+    def describe(self, skip: str | None = None) -> str:
+        """The axes in words, for errors."""
+        parts = []
+        for dim, size in zip(self.dims, self.shape, strict=True):
+            labels = None if dim == skip else self.get(dim)
+            ends = "" if labels is None else f" ({labels[0]} to {labels[-1]})"
+            parts.append(f"{size} along {dim}{ends}")
+        return ", ".join(parts)
 
     def take(self, dim: str, index: slice | np.ndarray) -> "Layout":
         """Keep the entries `index` of an axis, with their labels."""
@@ -147,6 +184,10 @@ class Layout:
                 )
         return axis
 
+    def rate(self, sfreq: float | None) -> float:
+        """The sampling rate, from the labels or else from a step's `sfreq`."""
+        return self.time_axis(sfreq, None if "time" in self.coords else 0.0).sfreq
+
     def wrap(self, values: np.ndarray, trial_coords: Coords) -> Any:
         """Give `values`, which have this layout, its labels and those of the trials."""
         if not self.labelled:
@@ -159,3 +200,11 @@ class Layout:
         }
         coords = {**fitting, **self.coords}
         return xr.DataArray(values, dims=list(sizes), coords=coords, attrs=dict(self.attrs))
+
+
+def _same_labels(ours: np.ndarray | None, theirs: np.ndarray | None) -> bool:
+    if ours is None or theirs is None:
+        return True
+    if ours.dtype.kind == theirs.dtype.kind == "f":
+        return bool(np.abs(ours - theirs).max() <= 1e-6 * max(np.abs(ours).max(), 1))
+    return np.array_equal(ours, theirs)

@@ -8,7 +8,7 @@ import xarray as xr
 from sklearn.utils import check_array
 
 from ._intake import unwrap
-from ._layout import Coords, Layout
+from ._layout import Layout
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Trials:
 
     values: Any
     layout: Layout
-    coords: Coords
+    coords: dict[str, tuple[tuple[str, ...], np.ndarray]]
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -58,9 +58,7 @@ def read_trials(X: Any, *, columns: str = "channel", name: str = "X") -> Trials:
             raise ValueError(f"{name} has the shape {values.shape}, and so holds no values.")
     if not isinstance(X, xr.DataArray):
         values = values if hasattr(values, "dask") else np.asarray(values)
-        middle = ["freq"] if values.ndim == 4 else [f"axis_{i}" for i in range(2, values.ndim - 1)]
-        dims = (columns,) if values.ndim == 2 else ("channel", *middle, "time")
-        return Trials(values, Layout(dims, values.shape[1:]), {})
+        return Trials(values, Layout.plain(values.shape[1:], columns), {})
     coords = {
         str(key): (tuple(map(str, coord.dims)), coord.values)
         for key, coord in X.coords.variables.items()

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ._layout import Layout
 from ._read import Trials, read_trials
 
 
@@ -64,27 +63,12 @@ def _check_alike(name: Any, part: Trials, first_name: Any, first: Trials) -> Non
     if part.layout.dims[0] != "channel" or "electrode" in part.coords:
         raise ValueError(f"Subject {name!r} must be one subject's (trial, channel, ...) data.")
     ours, theirs = part.layout, first.layout
-    if (ours.dims, ours.shape[1:]) != (theirs.dims, theirs.shape[1:]) or not all(
-        _same_labels(ours.get(dim), theirs.get(dim)) for dim in ours.dims[1:]
-    ):
+    if not theirs.is_like(ours, skip="channel"):
         raise ValueError(
-            f"Subject {name!r} has {_describe(ours)}, but {first_name!r} has {_describe(theirs)}. "
-            "Make their times and frequencies agree first, with Resample and Crop."
+            f"Subject {name!r} has {ours.describe('channel')}, but {first_name!r} has "
+            f"{theirs.describe('channel')}. Make their times and frequencies agree first, with "
+            "Resample and Crop."
         )
-
-
-def _same_labels(ours: Any, theirs: Any) -> bool:
-    if ours is None or theirs is None or ours.dtype.kind != "f":
-        return np.array_equal(ours, theirs)
-    return np.allclose(ours, theirs, rtol=1e-6, atol=1e-6)
-
-
-def _describe(layout: Layout) -> str:
-    def axis(dim: str, size: int) -> str:
-        labels = layout.get(dim)
-        return f"{size} along {dim}" + ("" if labels is None else f" ({labels[0]} to {labels[-1]})")
-
-    return ", ".join(map(axis, layout.dims[1:], layout.shape[1:])) or "no time axis"
 
 
 def _trial_coords(parts: Mapping[Any, Trials]) -> dict[str, Any]:

@@ -1,0 +1,168 @@
+"""Run a chain of steps a few trials at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+
+from ..trials import Layout, find_absent, read_trials
+from ._kernel import Block, Kernel, Mask
+from ._parameters import count
+from ._step import Step
+from ._stream import Stream
+
+
+class Batched(Step):
+    """Run signal steps a few trials at a time on all cores, so that no intermediate exists whole.
+
+    The result, fitted state included, is that of `transformer` alone, whatever the batch size. It
+    also comes sooner: `Batched` knows the whole chain, so wavelets are computed only at the
+    samples that later steps read. Memory maps and Dask arrays are read lazily. Within
+    ``joblib.parallel_config(backend="dask")``, the batches run on the cluster.
+
+    Parameters
+    ----------
+    transformer : step or Pipeline
+        Made of skecog's signal steps, and of other transformers that learn nothing and treat
+        each trial alone, such as ``FunctionTransformer(np.log)``.
+    batch_size : int, optional
+        Trials at a time on each core. By default about what fits in the processor's cache.
+    n_jobs : int, optional
+        Threads. By default all cores, or this process's share of them inside a parallel search.
+    verbose : bool, default=True
+        Show a progress bar once a run has lasted three seconds.
+
+    Attributes
+    ----------
+    transformer_ : step or Pipeline
+        The fitted copy.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from skecog import BaselineDB, MorletAmplitude, WindowAverage, as_trials
+    >>> noise = np.random.default_rng(0).normal(size=(20, 4, 1500))
+    >>> chain = Batched(make_pipeline(MorletAmplitude(), BaselineDB(), WindowAverage()))
+    >>> chain.fit_transform(as_trials(noise, sfreq=1000, tmin=-0.5)).shape
+    (20, 4, 30, 9)
+    """
+
+    _memory = (
+        1.0,
+        "End the chain inside Batched with a step that reduces the data, such as WindowAverage "
+        "or BandAverage, or transform the trials in parts.",
+    )
+
+    def __init__(
+        self,
+        transformer: Any,
+        *,
+        batch_size: int | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = True,
+    ) -> None:
+        self.transformer = transformer
+        self.batch_size = batch_size
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @property
+    def _columns(self) -> str:  # type: ignore[override]
+        return getattr(next(_steps(self.transformer), None), "_columns", "time")
+
+    def _open(self, X: Any, reset: bool) -> Stream:
+        size = None if self.batch_size is None else count("batch_size", self.batch_size)
+        stream = super()._open(X, reset)
+        return replace(stream, batch_size=size, n_jobs=self.n_jobs, verbose=bool(self.verbose))
+
+    def _fit_extend(self, stream: Stream) -> Stream:
+        transformer, layout = clone(self.transformer), stream.layout
+        for step in _steps(transformer):
+            if not isinstance(step, Step) and get_tags(step).requires_fit:
+                raise ValueError(
+                    f"transformer holds {type(step).__name__}, which learns from all trials at "
+                    "once. Put it after Batched in the pipeline."
+                )
+        for step in _steps(transformer):
+            ours = isinstance(step, Step)
+            stream = step._fit_extend(stream) if ours else _add_other(stream, step, fit=True)
+        self.transformer_, self._layout, self.n_features_in_ = transformer, layout, layout.shape[0]
+        return stream
+
+    def _extend(self, stream: Stream) -> Stream:
+        for step in _steps(self.transformer_):
+            ours = isinstance(step, Step)
+            stream = step._extend(stream) if ours else _add_other(stream, step, fit=False)
+        return stream
+
+    def _ends_in_table(self) -> bool:
+        return any(hasattr(s, "get_feature_names_out") for s in list(_steps(self.transformer))[-1:])
+
+    @available_if(_ends_in_table)
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The column names of a chain that ends in `Flatten`.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored: the names come from the data's labels.
+
+        Returns
+        -------
+        ndarray of str
+            One name per column.
+        """
+        return list(_steps(self.transformer_))[-1].get_feature_names_out()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan &= all(
+            get_tags(step).input_tags.allow_nan for step in _steps(self.transformer)
+        )
+        return tags
+
+
+def _steps(transformer: Any) -> Iterator[Any]:
+    if isinstance(transformer, Pipeline):
+        for _, step in transformer.steps:
+            yield from _steps(step)
+    elif transformer is not None and transformer != "passthrough":
+        yield transformer
+
+
+@dataclass
+class _Other(Kernel):
+    """A transformer from outside skecog, which sees each block as it would see whole data."""
+
+    layout: Layout
+    source: Layout
+    transformer: Any
+
+    def apply(self, block: Block, wanted: Mask) -> Block:
+        # A copy, since it may write in place.
+        given = self.source.wrap(block.values.copy(), block.coords)
+        values = read_trials(self.transformer.transform(given)).read().astype(block.values.dtype)
+        find_absent(values, self.layout, block.rows, name=f"The output of {self.transformer}")
+        return replace(block, values=values)
+
+
+def _add_other(stream: Stream, transformer: Any, fit: bool) -> Stream:
+    rows = stream.spread(2)
+    sample = stream.layout.wrap(stream.collect(rows), stream.coords_of(rows))
+    if fit:
+        transformer.fit(sample)
+    together = read_trials(transformer.transform(sample.copy()))
+    alone = read_trials(transformer.transform(sample[:1].copy())).read()
+    both = together.read()
+    slack = 1e-5 * np.abs(np.nan_to_num(both)).max()
+    if len(both) != len(rows) or not np.allclose(both[:1], alone, 0, slack, equal_nan=True):
+        raise ValueError(
+            f"transformer holds {transformer}, whose result for a trial depends on the other "
+            "trials in its batch. Put it after Batched in the pipeline."
+        )
+    return stream.then(_Other(together.layout, stream.layout, transformer))
