@@ -4,7 +4,7 @@ from ._average import average_repeats
 from ._epochs import channel_coords
 from ._intake import as_trials, trial_coord, unwrap
 from ._layout import Interval, Layout, TimeAxis
-from ._read import Trials, find_absent, match_channels, read_trials
+from ._read import Trials, find_absent, match_channels, read_complete, read_trials
 from ._stack import stack_subjects
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "channel_coords",
     "find_absent",
     "match_channels",
+    "read_complete",
     "read_trials",
     "stack_subjects",
     "trial_coord",

@@ -90,7 +90,9 @@ class Layout:
     def plain(cls, shape: tuple[int, ...], columns: str) -> "Layout":
         """The layout of a plain array. `columns` names the axis if there is only one."""
         middle = ["freq"] if len(shape) == 3 else [f"axis_{i}" for i in range(2, len(shape))]
-        return cls((columns,) if len(shape) == 1 else ("channel", *middle, "time"), shape)
+        return cls(
+            (columns,)[: len(shape)] if len(shape) < 2 else ("channel", *middle, "time"), shape
+        )
 
     def get(self, name: str) -> np.ndarray | None:
         """The values of a coordinate, or ``None``."""
@@ -101,14 +103,16 @@ class Layout:
         """The channels' names, or ``None``."""
         return self.get("channel")
 
-    def check_like(self, other: "Layout", name: str, skip: str | None = None) -> None:
+    def check_like(
+        self, other: "Layout", estimator: str, skip: str | None = None, name: str = "X"
+    ) -> None:
         """Raise unless `other` has the same axes and labels, apart from the axis `skip`.
 
-        This layout is the one that the estimator `name` was fitted on.
+        This layout is the one that `estimator` was fitted on, and `name` is the other's.
         """
         if not self.is_like(other, skip):
             raise ValueError(
-                f"X has {other.describe(skip)}, but {name} was fitted on {self.describe(skip)}. "
+                f"{name} has {other.describe(skip)}, but {estimator} was fitted on {self.describe(skip)}. "
                 "Prepare both in the same way."
             )
 

@@ -1,6 +1,6 @@
 """The one intake that every estimator uses: values, labels, and checks on both."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,12 +38,23 @@ class Trials:
         """Load some trials as floats."""
         return np.asarray(self.values[rows], dtype=self.dtype)
 
+    def aligned(self, fitted: Layout, estimator: str, name: str = "X") -> "Trials":
+        """These trials with their channels in the order of `fitted`, whose other axes must match."""
+        by_channel = fitted.dims[:1] == ("channel",)
+        fitted.check_like(self.layout, estimator, "channel" if by_channel else None, name)
+        order = match_channels(fitted, self.layout) if by_channel else slice(None)
+        if isinstance(order, slice):
+            return self
+        return Trials(self.values[:, order], self.layout.take("channel", order), self.coords)
+
     def wrap(self, values: np.ndarray, layout: Layout | None = None) -> Any:
         """Label a result for these trials, which has `layout` or else their own."""
         return (layout or self.layout).wrap(values, self.coords)
 
 
-def read_trials(X: Any, *, columns: str = "channel", name: str = "X") -> Trials:
+def read_trials(
+    X: Any, *, columns: str = "channel", name: str = "X", vector: bool = False
+) -> Trials:
     """Take an array, DataArray or Epochs apart, without copying or reading its values.
 
     `columns` names the second axis of a plain 2-D array. Use `find_absent` on what you read.
@@ -51,9 +62,11 @@ def read_trials(X: Any, *, columns: str = "channel", name: str = "X") -> Trials:
     X = unwrap(X)
     values = X.data if isinstance(X, xr.DataArray) else X
     is_array = isinstance(values, np.ndarray) or hasattr(values, "dask")
-    if not (is_array and values.dtype.kind in "fiub" and values.ndim > 1 and values.size):
+    if not (is_array and values.dtype.kind in "fiub" and values.ndim > 1 - vector and values.size):
         # Converts what can be, and otherwise raises the errors that scikit-learn users know.
-        values = check_array(values, allow_nd=True, ensure_all_finite=False, input_name=name)
+        values = check_array(
+            values, ensure_2d=not vector, allow_nd=True, ensure_all_finite=False, input_name=name
+        )
         if values.size == 0:
             raise ValueError(f"{name} has the shape {values.shape}, and so holds no values.")
     if not isinstance(X, xr.DataArray):
@@ -67,6 +80,17 @@ def read_trials(X: Any, *, columns: str = "channel", name: str = "X") -> Trials:
     shared = {key: coord for key, coord in coords.items() if key not in by_trial}
     layout = Layout(tuple(map(str, X.dims[1:])), X.shape[1:], shared, X.attrs, labelled=True)
     return Trials(values, layout, by_trial)
+
+
+def read_complete(X: Any, *, remedy: str, name: str = "X", vector: bool = False) -> Trials:
+    """Like `read_trials`, but load the values as floats, and refuse NaN and absent channels.
+
+    With `vector`, one value per trial is accepted too.
+    """
+    trials = read_trials(X, name=name, vector=vector)
+    values = trials.read()
+    find_absent(values, trials.layout, refuse=remedy, name=name)
+    return replace(trials, values=values)
 
 
 def find_absent(
@@ -115,7 +139,7 @@ def find_absent(
         if by_channel:
             place += f", channel {channel if layout.channels is None else layout.channels[channel]}"
         if whole[wrong.argmax()]:
-            raise ValueError(f"{name} is absent (all NaN) in {place}. {refuse}")
+            raise ValueError(f"{name} contains NaN throughout {place}, which is absent. {refuse}")
         raise ValueError(
             f"{name} contains NaN or infinity in {place}. Repair it, or set that channel to NaN "
             "for the whole trial, which marks it absent."

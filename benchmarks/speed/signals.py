@@ -1,0 +1,271 @@
+"""The temporal steps and their chain, beside MNE and SciPy."""
+
+import mne
+import numpy as np
+import xarray as xr
+from scipy import signal
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import skecog as se
+
+from ..harness import DENSE, HEADSET, THESIS, Case, relative_error
+
+mne.set_log_level("ERROR")
+TMIN = -0.5
+WINDOWS = [((start + 1) / 1000, (start + 100) / 1000) for start in range(0, 401, 50)]
+
+
+class Recording:
+    """Noise of one shape, in each form that users pass."""
+
+    def __init__(self, shape, n_trials, dtype="float32", form="labelled"):
+        name, n_channels, self.sfreq, seconds = shape
+        size = (n_trials, n_channels, round(self.sfreq * seconds))
+        self.array = np.random.default_rng(0).standard_normal(size, dtype)
+        self.times = TMIN + np.arange(size[-1]) / self.sfreq
+        self.name = f"{n_trials} x {name}, {dtype}, {form}"
+        self.rate = {"sfreq": self.sfreq} if form == "array" else {}
+        self.timing = {**self.rate, "tmin": TMIN} if form == "array" else {}
+        self.X = self.array
+        if form == "labelled":
+            self.X = se.as_trials(self.array, sfreq=self.sfreq, tmin=TMIN)
+        elif form == "Epochs":
+            self.X = mne.EpochsArray(
+                self.array, mne.create_info(n_channels, self.sfreq, "ecog"), tmin=TMIN
+            )
+        # The thesis's wavelets, as far as MNE accepts them.
+        default = se.MorletAmplitude(sfreq=self.sfreq).fit(self.array[:1])
+        fits = 10 * default.n_cycles_ / (2 * np.pi * default.freqs_) < seconds - 2 / self.sfreq
+        self.freqs, self.cycles = default.freqs_[fits], default.n_cycles_[fits]
+        self.edge = default.edge_mask_[fits]
+
+    def within(self, start, stop):
+        return slice(*self.times.searchsorted((start - 1e-9, stop + 1e-9)))
+
+    def spectral(self):
+        return se.Batched(
+            make_pipeline(
+                se.MorletAmplitude(self.freqs, self.cycles, **self.rate),
+                se.BaselineDB(**self.timing),
+                se.WindowAverage(**self.timing),
+            ),
+            verbose=False,
+        )
+
+    def mne_amplitude(self, x, n_jobs):
+        power = mne.time_frequency.tfr_array_morlet(
+            x - x.mean(axis=-1, keepdims=True),
+            self.sfreq,
+            self.freqs,
+            self.cycles,
+            zero_mean=False,
+            output="power",
+            n_jobs=n_jobs,
+        )
+        return np.sqrt(power, out=power)
+
+    def mne_spectral(self, x, n_jobs, gain=1):
+        amplitude = self.mne_amplitude(x, n_jobs)
+        if np.ndim(gain):
+            amplitude *= gain
+        baseline = self.times[self.within(-0.5, -0.201)][[0, -1]]
+        mne.baseline.rescale(amplitude, self.times, tuple(baseline), "logratio", copy=False)
+        return 10 * np.stack([amplitude[..., self.within(*w)].mean(-1) for w in WINDOWS], axis=-1)
+
+    def edge_gain(self):
+        """skecog's correction at the ends, from MNE's own wavelets."""
+        wavelets = mne.time_frequency.morlet(self.sfreq, self.freqs, self.cycles, zero_mean=False)
+        ones = np.ones(len(self.times))
+        return (
+            np.array([signal.fftconvolve(ones, abs(w) ** 2 / 2, "same") for w in wavelets]) ** -0.5
+        )
+
+
+def either_n_jobs(function):
+    return {f"MNE, n_jobs={n}": lambda n=n: function(n) for n in (1, 2)}
+
+
+def chain(r, target):
+    def difference(ours, _):
+        # MNE does not correct the baseline for the zeros before it. It is timed as it is, and
+        # compared, on two trials, with that correction applied.
+        theirs = r.mne_spectral(r.array[:2], 1, r.edge_gain())
+        return float(np.abs(np.asarray(ours[:2]) - theirs).mean())
+
+    peers = either_n_jobs(lambda n: r.mne_spectral(r.array, n))
+    ours = r.spectral()
+    return Case(
+        "Batched wavelet, dB, windows",
+        r.name,
+        lambda: ours.fit_transform(r.X),
+        peers,
+        difference,
+        0.01,
+        target,
+    )
+
+
+def morlet(r, target):
+    step = se.MorletAmplitude(r.freqs, r.cycles, **r.rate)
+
+    def difference(ours, theirs):
+        scale = np.sqrt(2 * r.sfreq)  # MNE's wavelets have a norm of root 2 over samples
+        return relative_error(np.asarray(ours[:2])[..., ~r.edge] * scale, theirs[:2][..., ~r.edge])
+
+    peers = either_n_jobs(lambda n: r.mne_amplitude(r.array, n))
+    return Case(
+        "MorletAmplitude", r.name, lambda: step.fit_transform(r.X), peers, difference, 1e-4, target
+    )
+
+
+def notch(r):
+    step = se.NotchFilter(50, **r.rate)
+    iir = {"order": 3, "ftype": "butter", "output": "sos"}
+
+    def mne_notch(n_jobs):
+        return mne.filter.notch_filter(
+            r.array.astype(float, copy=False), r.sfreq, 50, notch_widths=1, trans_bandwidth=1,
+            method="iir", iir_params=iir, n_jobs=n_jobs,
+        )  # fmt: skip
+
+    def scipy_notch():
+        sos = signal.butter(3, (49, 51), "bandstop", fs=r.sfreq, output="sos")
+        return signal.sosfiltfilt(sos, r.array)
+
+    def difference(ours, theirs):
+        # The ends are handled differently on purpose, and ring for a second or more.
+        middle = slice(len(r.times) // 3, -len(r.times) // 3)
+        return float((np.asarray(ours) - theirs)[..., middle].std() / theirs.std())
+
+    for name, peers, target in [
+        ("MNE", either_n_jobs(mne_notch), 2),
+        ("SciPy", {"SciPy": scipy_notch}, 1),
+    ]:
+        yield Case(
+            f"NotchFilter, beside {name}",
+            r.name,
+            lambda: step.fit_transform(r.X),
+            peers,
+            difference,
+            0.05,
+            target,
+        )
+
+
+def small_steps(r):
+    amplitude = (
+        abs(r.X) + 1
+        if not isinstance(r.X, mne.BaseEpochs)
+        else r.X.copy().apply_function(lambda x: abs(x) + 1)
+    )
+    baseline = tuple(r.times[r.within(-0.5, -0.201)][[0, -1]])
+    positive = abs(r.array) + 1
+
+    def rescale(x, mode):
+        return mne.baseline.rescale(x, r.times, baseline, mode)
+
+    epochs = mne.EpochsArray(r.array, mne.create_info(r.array.shape[1], r.sfreq, "ecog"), tmin=TMIN)
+    span = r.within(0.001, 0.3)
+    rows = [
+        (se.BaselineDB(**r.timing), amplitude, "MNE", lambda: 10 * rescale(positive, "logratio")),
+        (se.BaselineZScore(baseline, **r.timing), r.X, "MNE", lambda: rescale(r.array, "zscore")),
+        (
+            se.Crop((0.001, 0.3), **r.timing),
+            r.X,
+            "MNE",
+            lambda: epochs.copy().crop(*r.times[span][[0, -1]]).get_data(copy=False),
+        ),
+        (
+            se.WindowAverage(**r.timing),
+            r.X,
+            "MNE",
+            lambda: np.stack(
+                [
+                    epochs.get_data(
+                        tmin=r.times[s.start] + 1e-9, tmax=r.times[s.stop] + 1e-9, copy=False
+                    ).mean(-1)
+                    for s in (r.within(*w) for w in WINDOWS)
+                ],
+                -1,
+            ),
+        ),
+        (se.Flatten(), r.X, "MNE", lambda: mne.decoding.Vectorizer().fit_transform(r.array)),
+    ]
+    for step, X, name, peer in rows:
+        yield Case(
+            type(step).__name__, r.name, lambda s=step, X=X: s.fit_transform(X), {name: peer}
+        )
+
+
+def intake(r):
+    stimulus = np.arange(len(r.array)) % max(len(r.array) // 5, 1)
+    trials = se.as_trials(r.array, sfreq=r.sfreq, tmin=TMIN, stimulus=stimulus)
+    trials = trials.assign_coords(channel=np.arange(r.array.shape[1]))
+    info = mne.create_info(r.array.shape[1], r.sfreq, "ecog")
+    yield Case(
+        "as_trials",
+        r.name,
+        lambda: se.as_trials(r.array, sfreq=r.sfreq, tmin=TMIN, stimulus=stimulus),
+        {"MNE EpochsArray": lambda: mne.EpochsArray(r.array, info, tmin=TMIN).get_data(copy=False)},
+    )
+    peer = {"xarray groupby": lambda: trials.groupby("stimulus").mean()}
+    yield Case("average_repeats", r.name, lambda: se.average_repeats(trials), peer)
+    pair = {"A": trials, "B": trials[:, :-1]}
+    yield Case(
+        "stack_subjects",
+        r.name,
+        lambda: se.stack_subjects(pair),
+        {"xarray concat": lambda: xr.concat(pair.values(), "trial", join="outer")},
+        lambda ours, theirs: relative_error(ours.fillna(9), theirs.fillna(9)),
+    )
+
+
+def grid_search(r):
+    y = np.arange(len(r.array)) % 2
+
+    def search(features, X):
+        model = make_pipeline(features, se.Flatten(), RidgeClassifier())
+        grid = {"ridgeclassifier__alpha": [1, 1e3]}
+        return GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, y).decision_function(X)
+
+    gain = r.edge_gain()
+    peers = either_n_jobs(
+        lambda n: search(FunctionTransformer(lambda x: r.mne_spectral(x, n, gain)), r.array)
+    )
+    return Case(
+        "The chain in GridSearchCV",
+        r.name,
+        lambda: search(r.spectral(), r.X),
+        peers,
+        tolerance=1e-3,
+        target=5,
+    )
+
+
+def cases(quick):
+    if quick:
+        forms = [(THESIS, 4, "float32", "labelled"), (HEADSET, 100, "float64", "array")]
+    else:
+        forms = [
+            (THESIS, 1, "float32", "labelled"),
+            (THESIS, 4, "float32", "labelled"),
+            (THESIS, 40, "float32", "labelled"),
+            (THESIS, 12, "float64", "Epochs"),
+            (HEADSET, 1, "float64", "array"),
+            (HEADSET, 200, "float64", "Epochs"),
+            (HEADSET, 2000, "float32", "array"),
+            (DENSE, 2, "float32", "array"),
+            (DENSE, 2, "float64", "labelled"),
+        ]
+    for form in forms:
+        r, single = Recording(*form), form[1] == 1
+        yield chain(r, 1 if single else 10)
+        yield morlet(r, 1 if single else 5)
+        yield from notch(r)
+        yield from small_steps(r)
+        if form[3] == "labelled":
+            yield from intake(r)
+    yield grid_search(Recording(HEADSET, 100 if quick else 400))

@@ -1,0 +1,178 @@
+"""What the ridge estimators share: reading features and responses, and inner folds."""
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..model_selection import repeat_groups
+from ..trials import Layout, Trials, read_complete, trial_coord
+from ._linear import LinearModel
+from ._solver import N_FOLDS
+from ._validation import Folds
+
+_ABSENT = (
+    "Ridge needs every channel in every trial: use average_repeats, which skips absent channels, "
+    "or leave out those trials or channels."
+)
+
+
+class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """A linear map from features to responses of any trailing shape."""
+
+    cv: Any
+
+    def _solve(self, X: np.ndarray, Y: np.ndarray, groups: np.ndarray, cv: Any) -> LinearModel:
+        """Fit 2-D arrays, and set the subclass's own attributes."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose each target's penalty on held-out stimuli, and fit.
+
+        Parameters
+        ----------
+        X : array or DataArray of shape (n_samples, n_features)
+            Features. Further axes are flattened.
+        y : array, DataArray or mne.Epochs of shape (n_samples, ...)
+            Responses.
+        groups : array of shape (n_samples,), optional
+            Stimulus ids. By default the ``stimulus`` coordinate of `X` or `y`, or else rows that
+            are equal within rounding count as repeats.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        features = self._read_features(X, reset=True)
+        responses = read_complete(y, name="y", remedy=_ABSENT, vector=True)
+        if len(features) != len(responses):
+            raise ValueError(
+                f"X and y have inconsistent numbers of samples: {len(features)} and "
+                f"{len(responses)}. After average_repeats, pass images[y.stimulus.values]."
+            )
+        subjects = responses.get("subject")
+        if "electrode" in responses.coords and subjects is not None and len(set(subjects)) > 1:
+            raise ValueError("y stacks subjects, whose electrodes differ. Fit each on its own.")
+        X, y = features.wrap(features.values), responses.wrap(responses.values)
+        stimuli = repeat_groups(X, y, groups=groups)
+        self._features, self._responses = features.layout, responses.layout
+        cv = self._inner_cv(X, y, stimuli, groups)
+        self._model = self._solve(_table(features), _table(responses), stimuli, cv)
+        self.intercept_ = self._per_target(self._model.intercept())
+        return self
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Coefficients in the features' own units, of shape (..., n_features)."""
+        check_is_fitted(self)
+        return self._per_target(self._model.coef())
+
+    def predict(self, X: Any) -> Any:
+        """Predict the responses.
+
+        Parameters
+        ----------
+        X : array or DataArray of shape (n_samples, n_features)
+            Features.
+
+        Returns
+        -------
+        array or DataArray of shape (n_samples, ...)
+            With the trailing shape and the labels of `y` in `fit`.
+        """
+        features = self._read_features(X, reset=False)
+        return self._label(self._model.predict(_table(features)), features)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The mean over targets of R^2.
+
+        Parameters
+        ----------
+        X : array or DataArray of shape (n_samples, n_features)
+            Features.
+        y : array or DataArray of shape (n_samples, ...)
+            Responses. Named channels are matched by name.
+        sample_weight : array of shape (n_samples,), optional
+            Weights of the samples.
+
+        Returns
+        -------
+        float
+            1 is perfect, and 0 is as good as the mean of `y`.
+        """
+        predicted = self._model.predict(_table(self._read_features(X, reset=False)))
+        responses = read_complete(y, name="y", remedy=_ABSENT, vector=True)
+        if predicted.shape[1] > 1:
+            responses = responses.aligned(self._responses, type(self).__name__, "y")
+        return float(r2_score(_table(responses), predicted, sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _read_features(self, X: Any, reset: bool) -> Trials:
+        if not reset:
+            check_is_fitted(self)
+        features = read_complete(X, remedy=_ABSENT)
+        if reset or (len(self._features.shape) == 1 and self._features.channels is None):
+            table = X if hasattr(X, "columns") else _table(features)
+            validate_data(self, table, reset=reset, skip_check_array=True)
+        return features if reset else features.aligned(self._features, type(self).__name__)
+
+    def _per_target(self, values: np.ndarray) -> Any:
+        return values.reshape(self._responses.shape + values.shape[1:])[()]
+
+    def _label(self, predicted: np.ndarray, features: Trials) -> Any:
+        layout: Layout = self._responses
+        coords = {name: c for name, c in features.coords.items() if c[0] == ("trial",)}
+        return layout.wrap(predicted.reshape(len(predicted), *layout.shape), coords)
+
+    def _inner_cv(self, X: Any, y: Any, stimuli: np.ndarray, groups: Any) -> str | Folds | None:
+        if isinstance(self.cv, str):
+            if self.cv != "loo":
+                raise ValueError(f'cv={self.cv!r} must be None, "loo", a number or a splitter.')
+            return self.cv
+        if self.cv is not None and not isinstance(self.cv, numbers.Integral):
+            splitter = check_cv(self.cv)
+            # Splitters that take groups ask for them in their metadata request.
+            takes_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
+            return list(splitter.split(X, y, stimuli if takes_groups else groups))
+        n_folds = N_FOLDS if self.cv is None else int(self.cv)
+        runs = next(
+            (r for r in (trial_coord(X, "run"), trial_coord(y, "run")) if r is not None), None
+        )
+        folds = None if runs is None else _run_folds(runs, stimuli, n_folds)
+        if folds is not None or self.cv is None:
+            return folds
+        if not 2 <= n_folds <= stimuli.max() + 1:
+            raise ValueError(
+                f"cv={self.cv!r} must be from 2 to the number of stimuli, {stimuli.max() + 1} "
+                f"(n_samples={len(stimuli)})."
+            )
+        return list(GroupKFold(n_folds).split(stimuli, groups=stimuli))
+
+
+def _run_folds(runs: np.ndarray, stimuli: np.ndarray, n_folds: int) -> Folds | None:
+    """Folds of whole runs, tested on stimuli that training lacks, if there are enough of those."""
+    n_runs = len(set(runs.tolist()))
+    if n_runs < 2:
+        return None
+    folds = [
+        (train, test[~np.isin(stimuli[test], stimuli[train])])
+        for train, test in GroupKFold(min(n_folds, n_runs)).split(runs, groups=runs)
+    ]
+    enough = 2 * sum(len(test) for _, test in folds) >= len(runs)
+    return [fold for fold in folds if len(fold[1])] if enough else None
+
+
+def _table(trials: Trials) -> np.ndarray:
+    return trials.values.reshape(len(trials), -1)

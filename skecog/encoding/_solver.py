@@ -1,0 +1,176 @@
+"""Ridge with a penalty per target, on plain arrays."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.model_selection import GroupKFold
+
+from .._device import Array, namespace, to_numpy
+from .._parallel import n_threads, thread_map
+from ..model_selection import repeat_groups
+from ._design import Design
+from ._linear import LinearModel, chain, shifted
+from ._spectrum import Spectrum
+from ._validation import Folds, Generalised, KFolds, LeaveOneOut, Validation
+
+_TARGET_BLOCK = 768  # targets at a time on each core
+N_FOLDS = 5
+
+
+class RidgeSolver:
+    """Decompose the features once, then solve ridge for any number of targets.
+
+    This is the array-level solver under `RidgeEncoder`. It does not validate its input.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_samples, n_features)
+        Finite floats. All work is done in their type.
+    groups : array of shape (n_samples,), optional
+        Stimulus ids, which are held out whole. By default, equal rows are repeats.
+    alphas : float or array of float, optional
+        Penalties to choose from. By default four per decade, well past both ends of the spectrum.
+    cv : {None, "loo"} or list of (train, test), default=None
+        Generalised cross-validation, exact leave-one-out, or these folds. Groups whose rows differ
+        turn the first two into five folds of whole groups.
+    standardize : bool, default=True
+        Whether to scale each feature to unit variance.
+    device : str, optional
+        A torch device. By default NumPy on the CPU.
+
+    Attributes
+    ----------
+    alphas : ndarray
+        The penalties that are tried, largest first.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> RidgeSolver(X).solve(X @ [[1.0], [0.0], [-2.0]]).coef().round(2) + 0
+    array([[ 1.,  0., -2.]])
+    """
+
+    def __init__(
+        self,
+        X: np.ndarray,
+        *,
+        groups: ArrayLike | None = None,
+        alphas: ArrayLike | None = None,
+        cv: str | Folds | None = None,
+        standardize: bool = True,
+        device: str | None = None,
+    ) -> None:
+        X = np.asarray(X, np.result_type(X.dtype, np.float32))
+        given = None if alphas is None else check_alphas(alphas)
+        groups = repeat_groups(X, groups=groups)
+        self.design = design = Design(X, groups, standardize)
+        self.spectrum = spectrum = Spectrum(design.x, design.root, device)
+        self.alphas = spectrum.default_alphas() if given is None else given
+        if design.splits_groups and (cv is None or isinstance(cv, str)) and groups.any():
+            cv = list(GroupKFold(min(N_FOLDS, groups.max() + 1)).split(X, groups=groups))
+        self.validation: Validation
+        if cv is None or isinstance(cv, str):
+            self.alphas = self.alphas[spectrum.trustworthy(self.alphas)]
+            kind = Generalised if cv is None else LeaveOneOut
+            self.validation = kind(design, spectrum, self.alphas)
+        else:
+            self.validation = KFolds(X, groups, cv, self.alphas, standardize, device)
+        self._inverse = spectrum.move(spectrum.inverse(self.alphas))
+
+    def solve(self, Y: np.ndarray) -> "RidgeFit":
+        """Choose a penalty for each column of `Y` (n_samples, n_targets), and fit it."""
+        Y = np.asarray(Y, np.result_type(Y.dtype, np.float32))
+        spectrum, n_targets = self.spectrum, Y.shape[1]
+        if n_targets > spectrum.n:
+            _ = spectrum.left  # worth forming, and better before the threads start
+        xp = namespace(spectrum.x)
+        shape = (len(spectrum.values), n_targets)
+        weights = xp.empty(shape, dtype=spectrum.x.dtype, device=spectrum.x.device)
+        choice, error = np.empty(n_targets, int), np.empty(n_targets)
+        mean = np.empty(n_targets, Y.dtype)
+
+        def solve_block(block: slice) -> None:
+            centred, mean[block] = self.design.targets(Y[:, block])
+            y = spectrum.move(centred)
+            z = spectrum.rotate(y)
+            errors = to_numpy(self.validation.errors(Y[:, block], y, z))
+            choice[block], error[block] = errors.argmin(axis=0), errors.min(axis=0)
+            xp.multiply(z, self._inverse[:, choice[block]], out=weights[:, block])
+
+        list(thread_map(solve_block, _blocks(n_targets), None if spectrum.device is None else 1))
+        return RidgeFit(self, Y, weights, choice, mean, error)
+
+    def project(self, X: np.ndarray) -> Array:
+        """New features in the solver's basis, for `RidgeFit.predict_projected`."""
+        return chain([self.spectrum.move(self.design.features(X)), *self.spectrum.basis])
+
+
+@dataclass
+class RidgeFit:
+    """The solution for some targets, from `RidgeSolver.solve`."""
+
+    solver: RidgeSolver
+    Y: np.ndarray
+    weights: Array  # (direction, target)
+    choice: np.ndarray  # each target's index into the solver's penalties
+    mean: np.ndarray
+    error: np.ndarray  # each target's estimated sum of squared held-out errors
+
+    @property
+    def alpha(self) -> np.ndarray:
+        """Each target's penalty."""
+        return self.solver.alphas[self.choice]
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """Predictions (n_samples, n_targets)."""
+        return self.predict_projected(self.solver.project(X))
+
+    def predict_projected(self, projected: Array) -> np.ndarray:
+        """Predictions from the result of `RidgeSolver.project`."""
+        return shifted(to_numpy(projected @ self.weights), self.mean)
+
+    def model(self, targets: slice | np.ndarray = slice(None)) -> LinearModel:
+        """The fitted function of some targets alone, in NumPy and free of the training targets."""
+        factors = [*self.solver.spectrum.basis, self.weights[:, targets]]
+        # With many targets, multiplying out costs as much as the fit and saves nothing.
+        if 2 * factors[-1].shape[1] <= factors[-1].shape[0]:
+            factors = [chain(factors)]
+        design = self.solver.design
+        return LinearModel(design.mean, design.scale, [*map(to_numpy, factors)], self.mean[targets])
+
+    def coef(self) -> np.ndarray:
+        """Coefficients (n_targets, n_features), in the units of the features."""
+        return self.model().coef()
+
+    def intercept(self) -> np.ndarray:
+        """Intercepts (n_targets,)."""
+        return self.model().intercept()
+
+    def held_out_residuals(self) -> np.ndarray:
+        """Each training sample less its prediction from a fit without its stimulus or fold."""
+        return np.hstack(
+            [
+                self.solver.validation.residuals(self.Y[:, block], self.choice[block])
+                for block in _blocks(len(self.choice))
+            ]
+        )
+
+
+def check_alphas(alphas: ArrayLike) -> np.ndarray:
+    """Penalties as floats, largest first, so that a tie goes to the simpler model."""
+    values = np.asarray(alphas, float)
+    if values.ndim > 1 or not values.size or not (np.isfinite(values) & (values > 0)).all():
+        raise ValueError(f"alphas={alphas!r} must be one or more positive numbers, or None.")
+    return np.unique(values)[::-1].copy()
+
+
+def _blocks(n_targets: int) -> Iterable[slice]:
+    """Even blocks of targets, as many as keep all cores busy to the end."""
+    n_blocks = math.ceil(n_targets / _TARGET_BLOCK)
+    if n_blocks > 1:
+        n_blocks += -n_blocks % n_threads()
+    size = math.ceil(n_targets / n_blocks)
+    return [slice(start, start + size) for start in range(0, n_targets, size)]
