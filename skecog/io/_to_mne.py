@@ -1,0 +1,117 @@
+"""Hand labelled results back to MNE, for its plots and statistics."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .._optional import require
+from ..trials import TimeAxis, unwrap
+
+
+def to_epochs(trials: xr.DataArray) -> Any:
+    """Turn labelled trials into MNE's Epochs.
+
+    Parameters
+    ----------
+    trials : DataArray of shape (trial, channel, time)
+        MNE expects volts. Evenly spaced windows may stand for times. MNE counts samples from
+        0 s, so times that lie between such samples move by up to half a sample.
+
+    Returns
+    -------
+    mne.EpochsArray
+        A copy, with names, types (EEG where unknown), bads, positions and line frequency. The
+        trials' labels are its ``metadata``. Positions beyond 1 are taken to be millimetres.
+
+    Examples
+    --------
+    >>> from skecog import as_trials
+    >>> trials = as_trials(np.zeros((3, 2, 50)), sfreq=100, tmin=-0.1, stimulus=[7, 8, 7])
+    >>> epochs = to_epochs(trials)
+    >>> len(epochs["stimulus == 7"])
+    2
+    """
+    trials = _checked(trials, ("trial", "channel", "time"), "For frequencies, use to_tfr.")
+    axis = TimeAxis.from_times(trials["time"].values)
+    epochs = require("mne").EpochsArray(
+        trials.values.astype(float), _info(trials, axis.sfreq), tmin=axis.tmin, verbose=False
+    )
+    with require("mne").use_log_level("warning"):
+        epochs.metadata = _metadata(trials)
+    return epochs
+
+
+def to_tfr(amplitudes: xr.DataArray) -> Any:
+    """Turn a labelled time-frequency result into one of MNE's.
+
+    Parameters
+    ----------
+    amplitudes : DataArray of shape ([trial,] channel, freq, time)
+        The values are kept as they are: amplitudes, decibels or scores, and not squared into
+        power. Windows may stand for times.
+
+    Returns
+    -------
+    mne.time_frequency.EpochsTFRArray or AverageTFRArray
+        A copy, labelled as by `to_epochs`. It is the second where there is no trial axis.
+
+    Examples
+    --------
+    >>> from skecog import as_trials
+    >>> amplitudes = as_trials(np.ones((3, 2, 2, 50)), sfreq=100, tmin=0, freqs=[10, 20])
+    >>> to_tfr(amplitudes).average().data.shape
+    (2, 2, 50)
+    """
+    single = "trial" in getattr(amplitudes, "dims", ())
+    dims = ("trial", "channel", "freq", "time")[not single :]
+    amplitudes = _checked(amplitudes, dims, "Without frequencies, use to_epochs.")
+    times, freqs = amplitudes["time"].values, amplitudes.coords.get("freq")
+    if freqs is None or freqs.dtype.kind not in "fiu":
+        raise ValueError("to_tfr needs a freq coordinate in hertz. Use as_trials(X, freqs=...).")
+    sfreq = 1 / np.median(np.diff(times)) if len(times) > 1 else 1.0
+    parts = _info(amplitudes, sfreq), amplitudes.values.astype(float), times, freqs.values
+    mne = require("mne")
+    with mne.use_log_level("warning"):
+        if single:
+            return mne.time_frequency.EpochsTFRArray(*parts, metadata=_metadata(amplitudes))
+        return mne.time_frequency.AverageTFRArray(*parts)
+
+
+def _checked(X: Any, dims: tuple[str, ...], remedy: str) -> xr.DataArray:
+    X = X if isinstance(X, xr.DataArray) else unwrap(X)
+    if not isinstance(X, xr.DataArray):
+        raise ValueError("MNE needs the times. Label X first: as_trials(X, sfreq=..., tmin=...).")
+    if "window" in X.dims:
+        X = X.drop_vars("time", errors="ignore").rename(window="time")
+    if set(X.dims) != set(dims) or "time" not in X.coords:
+        raise ValueError(f"X has the axes {X.dims}, but needs {dims} with their times. {remedy}")
+    if "electrode" in X.coords:
+        raise ValueError("MNE holds one subject's channels. Convert before stack_subjects.")
+    return X.transpose(*dims)
+
+
+def _info(X: xr.DataArray, sfreq: float) -> Any:
+    mne = require("mne")
+    names = X["channel"].values.astype(str)
+    types = X["channel_type"].values.tolist() if "channel_type" in X.coords else [""] * len(names)
+    info = mne.create_info(names.tolist(), sfreq, [kind.lower() or "eeg" for kind in types])
+    info["line_freq"] = X.attrs.get("line_freq")
+    if "bad" in X.coords:
+        info["bads"] = names[X["bad"].values].tolist()
+    if {"x", "y", "z"} <= set(X.coords):
+        positions = np.column_stack([X[axis].values for axis in "xyz"])
+        known = np.isfinite(positions).all(axis=1)
+        known &= np.isin(info.get_channel_types(), ["eeg", "ecog", "seeg", "dbs"])
+        metres = positions[known] / (1000 if (np.abs(positions[known]) > 1).any() else 1)
+        placed = dict(zip(names[known].tolist(), metres, strict=True))
+        if placed:
+            montage = mne.channels.make_dig_montage(placed, coord_frame="head")
+            info.set_montage(montage, on_missing="ignore", verbose="error")
+    return info
+
+
+def _metadata(X: xr.DataArray) -> pd.DataFrame | None:
+    labels = {name: coord.values for name, coord in X.coords.items() if coord.dims == ("trial",)}
+    return pd.DataFrame(labels) if labels else None

@@ -1,0 +1,96 @@
+import json
+import shutil
+
+import mne
+import mne_bids
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skecog.io import read_bids
+
+POSITIONS = {f"G{n}": [0.01 * n, 0.02, 0.03] for n in (1, 2, 3)}
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """Runs 2 and 10, in which each sample is its run's number in microvolts."""
+    root = tmp_path_factory.mktemp("bids")
+    for run in (2, 10):
+        info = mne.create_info([*POSITIONS, "EKG"], 100.0, ["ecog"] * 3 + ["ecg"])
+        info["line_freq"], info["bads"] = 60, ["G3"] * (run == 10)
+        raw = mne.io.RawArray(np.full((4, 1000), run * 1e-6), info, verbose=False)
+        raw.set_montage(
+            mne.channels.make_dig_montage(POSITIONS, coord_frame="mni_tal"), verbose="error"
+        )
+        path = mne_bids.BIDSPath("01", "a", "visual", run=run, root=root, datatype="ieeg")
+        options = {"format": "BrainVision", "allow_preload": True, "verbose": "error"}
+        path = mne_bids.write_raw_bids(raw, path, **options)
+        path.copy().update(suffix="events", extension=".tsv").fpath.write_text(
+            "onset\tduration\ttrial_type\tstim_file\n2\t0.3\tface\t007\n4\t0.3\tblank\t000\n"
+            "6\t0.3\thouse\t010\n8.5\t1\tBAD_movement\tn/a\n8\t0.3\tface\t011\n"
+        )
+    return root
+
+
+@pytest.fixture
+def root(written, tmp_path):
+    return shutil.copytree(written, tmp_path / "bids")
+
+
+def test_runs_of_a_task(root):
+    with pytest.warns(UserWarning, match="1 of run 2 in a stretch annotated as BAD"):
+        trials = read_bids(root, "sub-01", "visual", stimulus="stim_file", select="onset != 4")
+    assert_array_equal(trials.run, [2, 2, 10, 10])
+    assert_allclose(trials[:, 0, 0], 1e-6 * trials.run, rtol=1e-6)
+    assert trials.stimulus.values.tolist() == ["007", "010"] * 2
+    assert (trials.subject[0], trials.session[0], trials.line_freq) == ("01", "a", 60)
+    assert trials.channel_type.values.tolist() == ["ecog"] * 3 + ["ecg"]
+    assert_array_equal(trials.bad, [False, False, True, False])
+    assert_allclose(trials.x, [0.01, 0.02, 0.03, np.nan])
+    assert_array_equal(read_bids(root, "01", "visual", runs=[10], keep_bad=True).run, [10] * 4)
+
+
+@pytest.mark.parametrize("sidecar", ["channels.tsv", "events.tsv", "ieeg.json", "ieeg.eeg"])
+def test_a_missing_sidecar_is_named(root, sidecar):
+    next(root.rglob(f"*run-10_{sidecar}")).unlink()
+    with pytest.raises(FileNotFoundError, match=f"run-10.*{sidecar}"):
+        read_bids(root, "01", "visual")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"subject": "1"}, r"subject='1'.*\['sub-01'\]"),
+        ({"task": "rest"}, r"task='rest'.*\['visual'\]"),
+        ({"session": "b"}, r"session='b'.*\['a'\]"),
+        ({"runs": [1]}, r"runs=\[1\].*\[2, 10\]"),
+    ],
+)
+def test_what_is_there_is_listed(root, options, message):
+    with pytest.raises(ValueError, match=message):
+        read_bids(root, **{"subject": "01", "task": "visual"} | options)
+
+
+def test_onsets_in_milliseconds(root):
+    next(root.rglob("*run-2_events.tsv")).write_text("onset\tduration\ttrial_type\n2000\t0\ta\n")
+    with pytest.raises(ValueError, match="run 2.*onset_unit='ms'"):
+        read_bids(root, "01", "visual")
+
+
+def test_a_recording_shorter_than_its_sidecar_says(root):
+    path = next(root.rglob("*run-2_ieeg.json"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"RecordingDuration": 60}))
+    with pytest.raises(ValueError, match="truncated.*10 s.*60 s"):
+        read_bids(root, "01", "visual")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_bids_ecog_gives_the_samples_of_mne(data_dir):
+    root = data_dir / "bids_ecog"
+    trials = read_bids(root, "testsub", "gripforce", events=[[0]], tmin=0, tmax=19, dtype=float)
+    raw = mne.io.read_raw(next(root.rglob("*.vhdr")))
+    assert_array_equal(trials[0], raw.get_data())
+    assert trials.channel_type.values.tolist() == ["dbs"] * 3 + ["ecog"] * 6 + ["misc"]
+    assert_allclose(trials.x.sel(channel="ECOG_RIGHT_0"), 0.037318174)
+    assert trials.line_freq == 60
