@@ -1,11 +1,14 @@
 """Spread independent tasks over threads, or over the Dask cluster that joblib is set to use."""
 
 import itertools
+import os
+import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import joblib
 from joblib.parallel import get_active_backend
@@ -14,12 +17,21 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
+_busy = threading.Lock()  # held while the threads run, so that nested calls start no more
+
 
 @cache
 def _blas() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
 
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    # Kept, since new threads start with cold memory; per process, since a fork has no threads.
+    # Not joblib's threads: they poll for results, which adds 10 ms to every call.
+    return ThreadPoolExecutor(workers, "skecog")
 
 
 def on_cluster() -> bool:
@@ -32,26 +44,49 @@ def n_threads(n_jobs: int | None = None) -> int:
 
     joblib, Dask and ``OMP_NUM_THREADS`` all state that share through the BLAS thread limit.
     """
-    share = min([pool["num_threads"] for pool in _blas().info()] or [joblib.cpu_count()])
+    cores = min([pool.num_threads for pool in _blas().lib_controllers] or [joblib.cpu_count()])
     if n_jobs is None:
-        return share
+        return cores
     if n_jobs == 0:
         raise ValueError("n_jobs=0 has no meaning. Pass None for all cores, or a number of cores.")
-    return min(n_jobs, share) if n_jobs > 0 else max(share + 1 + n_jobs, 1)
+    return min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1)
+
+
+def share(value: Any) -> Any:
+    """Send `value` to the cluster once. Pass the result as an argument of joblib's tasks."""
+    if not on_cluster():
+        return value
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        # As a task, which the scheduler can run again: scattered data die with their worker.
+        return get_active_backend()[0].client.submit(partial(_same, value), pure=False)
+
+
+def _same(value: T) -> T:
+    return value
 
 
 def parallel_map(
-    function: Callable[[T], R], items: Iterable[T], n_jobs: int | None = None
+    function: Callable[..., R],
+    items: Iterable[Any],
+    n_jobs: int | None = None,
+    *,
+    shared: Iterable[Any] = (),
 ) -> Iterator[R]:
-    """Yield ``function(item)`` in order, drawing only a few items ahead.
+    """Yield ``function(*shared, item)`` in order, drawing only a few items ahead.
 
-    On a cluster, `function` and one item travel with each task, so neither should hold the
-    whole data set.
+    On a cluster, `shared` is sent once, while `function` and one item travel with each task.
     """
     if not on_cluster():
-        return thread_map(function, items, n_jobs)
+        return thread_map(partial(function, *shared), items, n_jobs)
+    sent = [share(value) for value in shared]
     run = joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")
-    return run(joblib.delayed(function)(item) for item in items)
+    # The item is bound in, or joblib would scatter it if it is a large array.
+    return run(joblib.delayed(partial(_call, function, item))(*sent) for item in items)
+
+
+def _call(function: Callable[..., R], item: Any, *shared: Any) -> R:
+    return function(*shared, item)
 
 
 def thread_map(
@@ -62,15 +97,22 @@ def thread_map(
     first = list(itertools.islice(items, 2))
     items = itertools.chain(first, items)
     workers = n_threads(n_jobs) if len(first) > 1 else 1
-    if workers == 1:
+    if workers == 1 or not _busy.acquire(blocking=False):
         yield from map(function, items)
         return
-    # Not joblib's threads: they poll for results, which adds 10 ms to every call.
-    with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[R]] = deque()
+    pool = _pool(workers, os.getpid())
+    pending: deque[Future[R]] = deque()
+    limit = _blas().limit(limits=1)
+    try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        try:
+            wait([task for task in pending if not task.cancel()])
+        finally:
+            limit.restore_original_limits()
+            _busy.release()

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from ..trials import Interval, Layout, read_trials
 from ._kernel import Block, Kernel, Mask
 from ._means import SpanMeans, centre
+from ._scratch import scratch
 from ._step import Step
 from ._stream import Stream
 
@@ -173,7 +174,7 @@ class _ZScores(_Baselined):
             message = "BaselineZScore: these channels have a flat baseline and give z = 0: {}."
             block.note(message, flat[..., 0], self.layout)
             spread[flat] = np.inf
-        scores = block.values - mean
+        scores = np.subtract(block.values, mean, out=block.out)
         scores *= 1 / spread
         return replace(block, values=scores)
 
@@ -193,14 +194,16 @@ class _Decibels(_Baselined):
             level = baseline.sum(axis=-1, keepdims=True) / baseline.shape[-1]
         else:
             level = self.pooled[(*block.where[1:], ...)][..., None].astype(baseline.dtype)
-        flat = np.broadcast_to(level == 0, (*baseline.shape[:-1], 1))[..., 0]
-        if has_zeros and self.pooled is not None:
-            flat = flat | ~block.values.any(axis=-1)
-        scale = 1 / np.where(level == 0, 1, level)
-        decibels = _decibels(block.values, scale, has_zeros)
+        flat = level == 0
+        scale = 1 / (level + flat)
         if self.mean_log:
-            decibels -= _decibels(baseline, scale, has_zeros).mean(axis=-1, keepdims=True)
+            scale = scale / 10 ** _bels(baseline, scale, has_zeros).mean(axis=-1, keepdims=True)
+        decibels = _bels(block.values, scale, has_zeros, _room(block))
+        decibels *= 10
+        if has_zeros and self.pooled is not None:
+            flat = flat | ~block.values.any(axis=-1, keepdims=True)
         if flat.any():
+            flat = np.broadcast_to(flat[..., 0], decibels.shape[:-1])
             block.note("BaselineDB: these channels are flat and give 0 dB: {}.", flat, self.layout)
             decibels[flat] *= 0  # an absent channel stays NaN
         return replace(block, values=decibels)
@@ -218,10 +221,18 @@ def _lowest(amplitudes: np.ndarray) -> float:
     return lowest
 
 
-def _decibels(amplitudes: np.ndarray, scale: np.ndarray, has_zeros: bool) -> np.ndarray:
-    ratio = amplitudes * scale
+def _room(block: Block) -> np.ndarray | None:
+    """Where to put a result that has the shape of `block`."""
+    if block.out is not None or not block.where:
+        return block.out
+    *series, n_times = block.values.shape  # in a wavelet's tile, time varies slowest
+    return scratch("decibels", (n_times, *series), block.values).transpose(*range(1, len(series) + 1), 0)
+
+
+def _bels(
+    amplitudes: np.ndarray, scale: np.ndarray, has_zeros: bool, out: np.ndarray | None = None
+) -> np.ndarray:
+    ratio = np.multiply(amplitudes, scale, out=out)
     if has_zeros:
         ratio[ratio == 0] = _FLOOR
-    np.log10(ratio, out=ratio)
-    ratio *= 10
-    return ratio
+    return np.log10(ratio, out=ratio)

@@ -24,6 +24,7 @@ class Block:
     coords: dict  # their coordinates
     where: tuple[slice, ...] = ()  # a tile's place along the leading axes
     samples: np.ndarray | None = None  # the samples that it holds, if not all
+    out: np.ndarray | None = None  # where the chain's last kernel may put its result
     notes: dict[str, dict[str, None]] = field(default_factory=dict)
 
     def locate(self, span: slice) -> slice:
@@ -104,14 +105,16 @@ def run(steps: Sequence[tuple[Kernel, Mask]], block: Block, out: np.ndarray) -> 
     end = next((i for i, (k, _) in enumerate(steps) if i and not k.rowwise), len(steps))
     (first, wanted), last = steps[0], steps[end - 1][0]
     whole = out if end == len(steps) else None
-    for tile in first.tiles(block, wanted):
+    for tile in first.tiles(replace(block, out=out) if len(steps) == 1 else block, wanted):
         for kernel, samples in steps[1:end]:
+            if kernel is last and whole is out:
+                tile = replace(tile, out=out[tile.where])
             tile = kernel.apply(tile, samples)
         if whole is None and not tile.where:
             whole = tile.values
-            continue
-        if whole is None:
-            whole = np.empty((len(out), *last.layout.shape), out.dtype)
-        whole[tile.where] = tile.values
+        elif tile.values is not tile.out:
+            if whole is None:
+                whole = np.empty((len(out), *last.layout.shape), out.dtype)
+            whole[tile.where] = tile.values
     if whole is not None and end < len(steps):
         run(steps[end:], replace(block, values=whole), out)

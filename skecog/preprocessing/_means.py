@@ -45,17 +45,18 @@ class SpanMeans(Kernel):
         return replace(block, values=values, samples=None)
 
 
-def centre(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def centre(values: np.ndarray, out: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each series less its mean, with that mean and the standard deviation (last axis kept).
 
     A series that varies by no more than the rounding of its offset is flat: it becomes exactly 0.
     """
     ones = np.full(values.shape[-1], 1 / values.shape[-1], values.dtype)
-    centred = values - values[..., :1]  # first, so that a large offset costs no precision
+    centred = np.subtract(values, values[..., :1], out=out)  # so an offset costs no precision
     shift = (centred @ ones)[..., None]
     centred -= shift
     mean = values[..., :1] + shift
     spread = np.sqrt(np.vecdot(centred, centred) / values.shape[-1])[..., None]
     flat = (spread <= 2 * np.finfo(values.dtype).eps * np.abs(mean))[..., 0]
-    centred[flat], spread[flat] = 0, 0
+    if flat.any():
+        centred[flat], spread[flat] = 0, 0
     return centred, mean, spread

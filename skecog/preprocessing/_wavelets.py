@@ -18,9 +18,10 @@ from .._device import Array, namespace, to_device, to_numpy
 from ..trials import Layout, TimeAxis
 from ._kernel import Block, Kernel, Mask
 from ._means import centre
+from ._scratch import scratch
 
 _REACH = {np.dtype("float32"): 5.0, np.dtype("float64"): 6.0}  # tails of 4e-6 and 2e-8
-_TILE_BYTES = 2**20  # of amplitudes at a time on the CPU
+_TILE_BYTES = 3 * 2**19  # of amplitudes at a time on the CPU
 _SEGMENT = 40  # samples per matrix product: longer ones waste work, shorter ones time
 
 
@@ -44,11 +45,13 @@ class _Band:
         if self.mirrored is not None:
             band[self.mirrored] = xp.conj(band[self.mirrored])
         band *= self.response
-        coarse = xp.fft.ifft(band, axis=0)
+        coarse = xp.fft.ifft(band, axis=0, out=scratch("coarse", band.shape, band))
         # The weights are real, so real and imaginary parts are just further columns.
-        parts = self.weights @ coarse[self.taps].view(self.weights.dtype)
+        nearby = coarse[self.taps].view(self.weights.dtype)
+        shape = (len(nearby), len(self.weights), nearby.shape[-1])
+        parts = xp.matmul(self.weights, nearby, out=scratch("parts", shape, nearby))
         fine = parts.reshape(-1, parts.shape[-1])[: len(self.samples)].view(coarse.dtype)
-        amplitude = xp.abs(fine)
+        amplitude = xp.abs(fine, out=scratch("amplitude", fine.shape, parts))
         for span, gain in self.edges:
             amplitude[span] *= gain
         return amplitude
@@ -79,11 +82,7 @@ class MorletKernel(Kernel):
         n_series = _TILE_BYTES // (length * values.itemsize) * (1 if self.device is None else 64)
         for where in _partition(values.shape[:-1], max(n_series, 8)):
             part = values[where]
-            # Time first: the FFTs and matrix products then run across series.
-            padded = np.zeros((max(sizes), part.size // n_times), values.dtype)
-            padded[:n_times] = centre(part.reshape(-1, n_times))[0].T
-            signal = to_device(padded, self.device)
-            spectra = {size: namespace(signal).fft.rfft(signal[:size], axis=0) for size in sizes}
+            spectra = self._spectra(part.reshape(-1, n_times), sizes)
             for i, band in enumerate(bands):
                 amplitude = to_numpy(band.amplitude(spectra[band.n_fft]))
                 yield replace(
@@ -92,6 +91,21 @@ class MorletKernel(Kernel):
                     where=(*where, slice(i, i + 1)),
                     samples=band.samples,
                 )
+
+    def _spectra(self, series: np.ndarray, sizes: set[int]) -> dict[int, Array]:
+        """Of shape (bin, series): the later FFTs and matrix products then run across series."""
+        n_series, n_times = series.shape
+        padded = scratch("padded", (n_series, max(sizes)), series)
+        centre(series, out=padded[:, :n_times])
+        padded[:, n_times:] = 0
+        signal = to_device(padded, self.device).T
+        xp, spectra = namespace(signal), {}
+        like = xp.zeros_like(signal[:1, :1]) * 1j
+        for i, size in enumerate(sizes):
+            out = scratch(f"spectrum {i}", (size // 2 + 1, n_series), like)
+            # With the default norm, NumPy would compute float32 in float64.
+            spectra[size] = xp.fft.rfft(signal[:size], axis=0, norm="forward", out=out)
+        return spectra
 
     def _prepare(self, dtype: np.dtype, wanted: Mask) -> list[_Band]:
         n_times, widths = self.axis.n, self.sigmas * self.axis.sfreq
@@ -123,7 +137,7 @@ class MorletKernel(Kernel):
         distance = bins / n_fft - cycles + np.array([[-1], [0], [1]])
         exponent = (half * offsets / n_fft) ** 2 - (width * distance) ** 2
         height = math.sqrt(2 * math.sqrt(math.pi) * width / self.axis.sfreq)
-        response = np.exp(2 * np.pi**2 * exponent).sum(axis=0) * height / stride
+        response = np.exp(2 * np.pi**2 * exponent).sum(axis=0) * height * n_coarse
         bins %= n_fft
         mirrored = np.flatnonzero(bins > n_fft // 2)
 
@@ -148,7 +162,7 @@ class MorletKernel(Kernel):
             n_fft,
             to_device(np.minimum(bins, n_fft - bins), self.device),
             to_device(mirrored, self.device) if len(mirrored) else None,
-            move(np.where(response > 1e-20 * height, response, 0)[:, None]),
+            move(np.where(response > 1e-16 * height, response, 0)[:, None]),
             to_device((segments * (size * step // stride) + taps) % n_coarse, self.device),
             move(weights),
             samples,
