@@ -1,0 +1,133 @@
+"""Average over bands of frequencies."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..trials import Interval, Layout
+from ._kernel import Function, Kernel
+from ._parameters import positive
+from ._step import Step
+from ._stream import Stream
+
+_ROUNDING = 1e-6  # relative
+
+
+class BandAverage(Step):
+    """Average the frequencies within each band.
+
+    The ``freq`` axis stays, with one entry per band. Amplitude falls with frequency, so put
+    :class:`BaselineDB` first to let all of a band count equally.
+
+    Parameters
+    ----------
+    bands : mapping from name to (low, high), or one or more (low, high)
+        In hertz, both ends included. ``None`` leaves an end open.
+    freqs : array of float, or float, optional
+        For a plain array: its frequencies in hertz, such as ``MorletAmplitude.freqs_``, or the
+        spacing of a Fourier spectrum that starts at 0 Hz. They lie along the last axis, except
+        in ``(trial, channel, freq, time)``.
+
+    Attributes
+    ----------
+    bands_ : dict
+        From each band's name to the frequencies that it averages. Labelled output has the names
+        as ``band``, and the means of these frequencies as ``freq``.
+
+    Examples
+    --------
+    >>> step = BandAverage({"beta": (13, 30), "high gamma": (70, 150)}, freqs=[20, 50, 80, 120])
+    >>> step.fit_transform(np.array([[1.0, 2.0, 3.0, 5.0]]))
+    array([[1., 4.]])
+    """
+
+    def __init__(
+        self,
+        bands: Mapping[str, Interval] | Sequence[Interval] | Interval,
+        *,
+        freqs: ArrayLike | None = None,
+    ) -> None:
+        self.bands = bands
+        self.freqs = freqs
+
+    def _accept(self, stream: Stream) -> Stream:
+        return stream if stream.layout.labelled else super()._accept(stream)  # windows are fine
+
+    def _fit(self, stream: Stream) -> None:
+        freqs = self._frequencies(stream.layout)
+        inside = {}
+        for name, (low, high) in self._edges().items():
+            inside[name] = (freqs >= low * (1 - _ROUNDING)) & (freqs <= high * (1 + _ROUNDING))
+            if not inside[name].any():
+                raise ValueError(
+                    f"bands has {name!r}, from {low:g} to {high:g} Hz, which holds none of the "
+                    f"n_features={len(freqs)} frequencies {freqs.round(1).tolist()}. Widen it."
+                )
+        self._inside = np.array(list(inside.values()))
+        self.bands_ = {name: freqs[mask] for name, mask in inside.items()}
+
+    def _edges(self) -> dict[str, np.ndarray]:
+        named = isinstance(self.bands, Mapping)
+        try:
+            listed = list(self.bands.values()) if isinstance(self.bands, Mapping) else self.bands
+            edges = np.array(listed, float, ndmin=2)  # None becomes NaN
+        except (TypeError, ValueError):
+            edges = np.empty(0)
+        if edges.shape[1:] != (2,):
+            raise ValueError(f"bands={self.bands!r} must map names to (low, high) in hertz.")
+        edges = np.where(np.isnan(edges), [0, np.inf], edges)
+        names = map(str, self.bands) if named else [f"{low:g}-{high:g} Hz" for low, high in edges]
+        return dict(zip(names, edges, strict=True))
+
+    def _frequencies(self, layout: Layout) -> np.ndarray:
+        size, known = layout.shape[_axis(layout)], layout.get("freq")
+        if self.freqs is None:
+            if known is None:
+                raise ValueError(
+                    "X does not carry its frequencies. Pass freqs to BandAverage, or label the "
+                    "data with as_trials before MorletAmplitude."
+                )
+            return known.astype(float)
+        given = np.asarray(self.freqs, float)
+        if given.ndim == 0:
+            given = positive("freqs", self.freqs, "hertz") * np.arange(size)
+        if given.shape != (size,) or (known is not None and not np.allclose(given, known)):
+            raise ValueError(
+                f"freqs={self.freqs!r} contradicts X, whose frequencies are "
+                f"{f'n_features={size}' if known is None else known}. Pass those, or leave it out."
+            )
+        return given
+
+    def _kernel(self, layout: Layout) -> Kernel:
+        axis, inside = _axis(layout), self._inside
+        weights = inside / inside.sum(axis=1, keepdims=True)
+        coords: dict[str, Any] = {
+            "freq": ("freq", [freqs.mean() for freqs in self.bands_.values()]),
+            "band": ("freq", list(self.bands_)),
+        }
+        if "edge" in layout.coords and layout.coords["edge"][0][:1] == ("freq",):
+            coords["edge"] = (layout.coords["edge"][0], inside @ layout.coords["edge"][1])
+        averaged = layout.swap(layout.dims[axis], {"freq": len(inside)}, **coords)
+        used = np.flatnonzero(inside.any(axis=0))
+        span = slice(used[0], used[-1] + 1)
+
+        def average(values: np.ndarray) -> np.ndarray:
+            spectra = values.reshape(-1, layout.shape[axis], int(np.prod(layout.shape[axis + 1 :])))
+            means = weights[:, span].astype(values.dtype) @ spectra[:, span]
+            return means.reshape(len(values), *averaged.shape)
+
+        return Function(averaged, average)
+
+
+def _axis(layout: Layout) -> int:
+    """Where the frequencies lie, after trial."""
+    if "freq" in layout.dims:
+        return layout.dims.index("freq")
+    if layout.labelled:
+        raise ValueError(
+            f"BandAverage needs a freq axis, but X has {layout.describe()} after trial. Put "
+            "MorletAmplitude before it."
+        )
+    return len(layout.dims) - 1

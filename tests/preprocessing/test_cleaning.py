@@ -1,0 +1,195 @@
+import mne
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import signal
+from sklearn.pipeline import make_pipeline
+
+import skecog as se
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def labelled(values, sfreq=1000, tmin=-0.5, **labels):
+    return se.as_trials(values, sfreq=sfreq, tmin=tmin, **labels)
+
+
+def test_common_average_equals_mne():
+    info = mne.create_info(["A1", "A2", "A3", "B1", "H"], 100, ["ecog"] * 4 + ["ecg"])
+    info["bads"] = ["A2"]
+    epochs = mne.EpochsArray(noise(4, 5, 20), info, verbose=False)
+    step = se.CommonAverageReref()
+    ours = step.fit_transform(epochs)
+    assert step.channels_ == ours.channel.values.tolist() == ["A1", "A3", "B1"]
+    assert list(step.excluded_) == ["A2", "H"]
+    theirs = epochs.set_eeg_reference(ch_type="ecog", verbose=False).get_data(step.channels_)
+    assert_allclose(ours, theirs)
+
+
+@given(st.integers(0, 100))
+def test_common_average_cancels_what_each_lead_shares(seed):
+    names = ["A1", "B1", "A2", "b2", "A3", "C1", "EKG1"]
+    X, shared = noise(3, 7, 10), noise(3, 2, 10, seed=seed)[:, [0, 1, 0, 1, 0, 0, 0]]
+    step = se.CommonAverageReref(per_lead=True, channels=names)
+    out = step.fit_transform(X + 100 * shared)
+    assert list(step.excluded_) == ["C1", "EKG1"]
+    for lead in ([0, 2, 4], [1, 3]):
+        assert_allclose(out[:, lead], X[:, lead] - X[:, lead].mean(1, keepdims=True), atol=1e-12)
+
+
+def test_common_average_skips_absent_and_newly_bad_channels():
+    trials = labelled(noise(3, 4, 10), channels=list("abcd"))
+    step = se.CommonAverageReref().fit(trials)
+    trials[1, 0] = trials[2, :2] = np.nan
+    out = step.transform(se.as_trials(trials, bad=["d"]))
+    xr.testing.assert_allclose(
+        out[:2].drop_vars("bad"), (trials - trials[:, :3].mean("channel"))[:2]
+    )
+    assert out[2].isnull().all()  # one good channel has nothing to be compared with
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "kind"), [(20, 80, "bandpass"), (None, 40, "lowpass"), (30, None, "highpass")]
+)
+def test_bandpass_equals_scipy_away_from_the_ends(low, high, kind):
+    X = noise(2, 3, 2999)
+    edges = np.squeeze([edge for edge in (low, high) if edge])
+    expected = signal.sosfiltfilt(signal.butter(4, edges, kind, fs=610.35, output="sos"), X)
+    ours = se.BandpassFilter(low, high, sfreq=610.35).fit_transform(X)
+    assert_allclose(ours[..., 600:-600], expected[..., 600:-600], atol=1e-8)
+
+
+@given(st.floats(-1e6, 1e6), st.floats(1e-6, 1e3))
+def test_bandpass_ignores_offset_and_unit(offset, gain):
+    step, X = se.BandpassFilter(5, 40, sfreq=200), noise(2, 300)
+    assert_allclose(step.fit_transform(gain * (X + offset)) / gain, step.transform(X), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("up", "down", "tolerance"), [(1, 4, 1e-12), (1, 1, 1e-12), (2, 1, 5e-3), (32, 125, 1e-3)]
+)
+def test_resample_equals_scipy(up, down, tolerance):
+    X = noise(2, 3, 1000)  # SciPy scales all its phases together, and skecog each by itself
+    expected = signal.resample_poly(X, up, down, axis=-1, padtype="reflect")
+    ours = se.Resample(1000 * up / down, sfreq=1000).fit_transform(X)
+    assert_allclose(ours, expected, atol=tolerance)
+
+
+@given(st.floats(200, 3000), st.floats(200, 3000), st.floats(-1, 1), st.floats(0, 0.8))
+def test_resample_keeps_a_sine_at_its_times(sfreq, rate, tmin, share):
+    trials = labelled(np.zeros((1, 1, int(sfreq))), sfreq, tmin)
+    freq = share * min(sfreq, rate) / 2
+    out = se.Resample(rate).fit_transform(trials + np.cos(2 * np.pi * freq * trials.time))
+    assert_allclose(np.diff(out.time), 1 / rate)
+    inner = out.sel(time=slice(tmin + 0.06, tmin + 0.93))
+    assert_allclose(inner[0, 0], np.cos(2 * np.pi * freq * inner.time), atol=5e-3)
+
+
+@pytest.mark.parametrize("freq", [150, 190, 333, 490])
+def test_resample_does_not_alias(freq):
+    out = se.Resample(250, sfreq=1000).fit_transform(
+        [np.sin(2 * np.pi * freq * np.arange(1e3) / 1e3)]
+    )
+    assert 20 * np.log10(np.abs(out[0, 12:-12]).max()) < -50
+
+
+def test_resampled_subjects_can_be_stacked():
+    subjects = {}
+    for sfreq in (610.35, 999.412, 2048):
+        first, last = round(-0.5 * sfreq), round(sfreq)
+        trials = labelled(noise(2, 3, last - first + 1), sfreq, first / sfreq)
+        subjects[sfreq] = make_pipeline(se.Resample(500), se.Crop((-0.5, 1))).fit_transform(trials)
+    assert se.stack_subjects(subjects).shape == (6, 3, 751)
+
+
+@pytest.mark.parametrize("step", [se.Resample(300), se.BandpassFilter(None, 40)])
+def test_flat_and_absent_channels_stay_so(step):
+    X = noise(2, 3, 500).astype(np.float32)
+    X[:, 0], X[1, 2] = 1234.567, np.nan
+    out = step.fit_transform(labelled(X)).values
+    assert out.dtype == np.float32
+    assert_array_equal(out[:, 0], X[0, 0, 0])
+    assert_array_equal(np.isnan(out).mean(axis=2), [[0, 0, 0], [0, 0, 1]])
+
+
+def test_band_average_equals_xarray():
+    wavelets = se.MorletAmplitude([8, 30, 70, 100, 150], 5)
+    amplitude = wavelets.fit_transform(labelled(noise(3, 2, 1500)))
+    bands = {"low": (None, 30), "high gamma": (70, 150)}
+    out = se.BandAverage(bands).fit_transform(amplitude)
+    assert out.band.values.tolist() == list(bands)
+    for i, edges in enumerate(bands.values()):
+        part = amplitude.sel(freq=slice(*edges))
+        assert_allclose(out[:, :, i], part.mean("freq"))
+        assert_array_equal(out.edge[i], part.edge.any("freq"))
+    plain = se.BandAverage(bands, freqs=wavelets.freqs_).fit_transform(amplitude.values)
+    assert_array_equal(plain, out)
+
+
+@given(st.integers(1, 4))
+def test_bands_and_windows_commute_in_any_batches(size):
+    trials, steps = labelled(noise(4, 2, 1100)), [se.BandAverage((70, 150)), se.WindowAverage()]
+    chains = [make_pipeline(se.MorletAmplitude([60, 80, 120]), *s) for s in (steps, steps[::-1])]
+    batched = se.Batched(chains[0], batch_size=size).fit_transform(trials)
+    xr.testing.assert_allclose(batched, chains[1].fit_transform(trials))
+
+
+def test_band_average_of_a_fourier_spectrum():
+    freqs, power = signal.welch(noise(3, 2, 1000), 200, nperseg=100)
+    out = se.BandAverage([(8, 12)], freqs=2.0).fit_transform(power)
+    assert_allclose(out[..., 0], power[..., (freqs >= 8) & (freqs <= 12)].mean(axis=2))
+
+
+@given(st.floats(1e-6, 1e4))
+def test_artefacts_are_found_in_any_unit(gain):
+    X = noise(100, 3, 300) * [[1], [50], [0]]
+    X[:20, 0, 7], X[30, 1], X[40, 1, 9] = 25, 0, 800
+    out = se.RejectArtifacts().fit_transform(gain * X)
+    expected = np.zeros(X.shape, bool)
+    expected[:20, 0] = expected[[30, 40], 1] = True
+    assert_array_equal(out, np.where(expected, np.nan, gain * X))
+
+
+def test_artefact_limits_follow_their_formula():
+    X = noise(200, 2, 50) * np.exp(0.5 * noise(200, 2, 1, seed=1))
+    X[:9, 1] = np.nan
+    logs = np.log(np.ptp(X, axis=2))
+    middle = np.nanmedian(logs, axis=0)
+    spread = 1.4826 * np.nanmedian(np.abs(logs - middle), axis=0)
+    limits = se.RejectArtifacts(3).fit(X).limits_
+    assert_allclose(limits.T, [np.exp(middle) / 10, np.exp(middle + 3 * spread)])
+
+
+def test_artefact_limits_come_from_fit_and_follow_names():
+    trials = labelled(noise(30, 2, 100) * [[1], [10]], channels=["a", "b"])
+    step = se.RejectArtifacts().fit(trials)
+    out = step.transform((trials * [[10], [1]]).isel(channel=[1, 0]))
+    assert out.sel(channel="a").isnull().all()
+    assert out.sel(channel="b").notnull().all()
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (se.BandpassFilter(30, 1), "low=30 and high=1"),
+        (se.BandpassFilter(1, 500), "Nyquist"),
+        (se.BandpassFilter(None, None), "low=None"),
+        (se.BandpassFilter(0, 30), "low=0.*None"),
+        (se.BandpassFilter(1, 30, sfreq=500), "contradicts"),
+        (se.Resample(0.5), "rate=0.5"),
+        (se.Resample(2), "rate=2 leaves no sample"),
+        (se.BandAverage((70, 150)), "MorletAmplitude before"),
+        (make_pipeline(se.MorletAmplitude([20]), se.BandAverage((70, 150))), "holds none"),
+        (make_pipeline(se.MorletAmplitude([20]), se.BandAverage("gamma")), "bands='gamma'"),
+        (se.RejectArtifacts(-1), "threshold=-1"),
+        (se.CommonAverageReref(per_lead=True), "channels="),
+    ],
+)
+def test_bad_parameters(step, message):
+    with pytest.raises(ValueError, match=message):
+        step.fit(labelled(noise(2, 3, 100), tmin=0.1))
