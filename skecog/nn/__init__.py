@@ -2,7 +2,22 @@
 
 from ._batches import Rows
 from ._estimator import NetworkEstimator
+from ._mixing import MIXINGS, N_HEADS
 from ._net import Net
 from ._runtime import pick_device, seeded
+from ._set import POOLINGS, ChannelMLP, SetNetwork
+from ._tcn import ChannelTCN
 
-__all__ = ["Net", "NetworkEstimator", "Rows", "pick_device", "seeded"]
+__all__ = [
+    "MIXINGS",
+    "N_HEADS",
+    "POOLINGS",
+    "ChannelMLP",
+    "ChannelTCN",
+    "Net",
+    "NetworkEstimator",
+    "Rows",
+    "SetNetwork",
+    "pick_device",
+    "seeded",
+]

@@ -58,6 +58,9 @@ class NetworkEstimator(BaseEstimator):
         pick_device(self.device)
         if self.checkpoint is not None and Path(self.checkpoint).is_file():
             raise ValueError(f"checkpoint={self.checkpoint} is a file. Pass a folder.")
+        return self._draw_seed()
+
+    def _draw_seed(self) -> int:
         if self.random_state is None:
             # A resumed run must draw the validation split that the first one drew.
             return 0 if self.checkpoint else int(np.random.default_rng().integers(2**31))
@@ -99,7 +102,8 @@ class NetworkEstimator(BaseEstimator):
         digest = hashlib.sha256(str(joblib.hash((seed, settings))).encode())
         for array in arrays:
             for row in array:  # one at a time, since the array may be a memory map
-                digest.update(row.tobytes() if array.dtype.kind in "biuf" else repr(row).encode())
+                numeric = array.dtype.kind in "biuf"
+                digest.update(np.asarray(row).tobytes() if numeric else repr(row).encode())
         folder = Path(self.checkpoint)
         folder.mkdir(parents=True, exist_ok=True)
         return folder / f"{type(self).__name__}-{digest.hexdigest()[:16]}.safetensors"

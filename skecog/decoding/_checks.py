@@ -1,0 +1,89 @@
+"""Check a decoder's parameters and input."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
+
+from ..nn import MIXINGS, N_HEADS, POOLINGS
+from ..trials import Trials, read_trials
+
+# For each axis after the channels: its length, and its times or frequencies if they are known.
+TrialAxes = list[tuple[int, np.ndarray | None]]
+
+
+def check_parameters(decoder: Any) -> None:
+    """Refuse settings of a `SetDecoder` that cannot work."""
+    choices = {"channel_mixing": MIXINGS, "pooling": POOLINGS, "front_end": ("features", "tcn")}
+    rules: dict[str, tuple[Any, str]] = {
+        name: (lambda v, allowed=list(allowed): v in allowed, f"one of {list(allowed)}")
+        for name, allowed in choices.items()
+    }
+    share = lambda v: isinstance(v, Real) and 0 <= v < 1, "a share from 0 to below 1"
+    epochs = lambda v: v is None or (isinstance(v, Integral) and v > 0), "epochs, or None"
+    switch = lambda v: isinstance(v, bool | np.bool_), "True or False"
+    rules |= {
+        "electrode_embedding": switch,
+        "linear_path": switch,
+        "width": (
+            lambda v: isinstance(v, Integral) and v > 0 and v % N_HEADS == 0,
+            f"a positive multiple of {N_HEADS}",
+        ),
+        "dropout": share,
+        "channel_dropout": share,
+        "weight_decay": share,
+        "validation_fraction": (lambda v: share[0](v) and v > 0, "a share between 0 and 1"),
+        "learning_rate": (lambda v: isinstance(v, Real) and v > 0, "a positive number"),
+        "patience": epochs,
+        "halve_after": epochs,
+    }
+    for name, (holds, wanted) in rules.items():
+        if not holds(getattr(decoder, name)):
+            raise ValueError(f"{name}={getattr(decoder, name)!r} cannot be used. Pass {wanted}.")
+
+
+def check_trials(decoder: Any, X: Any, *, reset: bool) -> Trials:
+    """Read `X`, and record its axes or compare them with those recorded."""
+    trials = read_trials(X)
+    layout = trials.layout
+    if layout.dims[0] != "channel":
+        raise ValueError(f"X has the axes {layout.dims} after trial. Name the first 'channel'.")
+    axes = [(n, layout.get(dim)) for dim, n in zip(layout.dims[1:], layout.shape[1:], strict=True)]
+    if reset:
+        decoder.n_features_in_, decoder.trial_axes_ = layout.shape[0], axes
+    elif not _same_axes(axes, decoder.trial_axes_):
+        raise ValueError(
+            f"Each channel of X has {_describe(axes)}, but had {_describe(decoder.trial_axes_)} in "
+            "fit. Use the same preprocessing, window and sampling rate."
+        )
+    if not axes and not isinstance(X, xr.DataArray):
+        validate_data(decoder, X, reset=reset, skip_check_array=True)
+    return trials
+
+
+def check_labels(trials: Trials, y: Any) -> np.ndarray:
+    """One class label for each trial."""
+    if y is None:
+        raise ValueError("The decoder requires y to be passed, but the target y is None.")
+    y = column_or_1d(y, warn=True)
+    check_consistent_length(range(len(trials)), y)
+    check_classification_targets(y)
+    return y
+
+
+def _same_axes(ours: TrialAxes, theirs: TrialAxes) -> bool:
+    if [n for n, _ in ours] != [n for n, _ in theirs]:
+        return False
+    return all(
+        np.allclose(a, b, atol=1e-6) if a.dtype.kind == b.dtype.kind == "f" else (a == b).all()
+        for (_, a), (_, b) in zip(ours, theirs, strict=True)
+        if a is not None and b is not None
+    )
+
+
+def _describe(axes: TrialAxes) -> str:
+    sizes = [f"{n}" if at is None else f"{n} ({at[0]} to {at[-1]})" for n, at in axes]
+    return f"{' x '.join(sizes)} values" if axes else "one value"

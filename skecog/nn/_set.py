@@ -1,0 +1,127 @@
+"""A classifier of sets of channels."""
+
+import torch
+from torch import nn
+
+from ._mixing import MIXINGS
+
+POOLINGS = ("mean", "max", "attention")
+
+
+class ChannelMLP(nn.Sequential):
+    """Turn each channel's features into one vector, with weights that all channels share.
+
+    Parameters
+    ----------
+    n_features : int
+        Values per channel.
+    width : int
+        The length of each channel's vector.
+    dropout : float
+        The probability of dropping a hidden unit.
+
+    Examples
+    --------
+    >>> ChannelMLP(20, width=8, dropout=0.1)(torch.randn(3, 20)).shape
+    torch.Size([3, 8])
+    """
+
+    def __init__(self, n_features: int, width: int, dropout: float) -> None:
+        super().__init__(
+            nn.Linear(n_features, 2 * width),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            nn.Linear(2 * width, width),
+        )
+        self.activations = width
+
+
+class SetNetwork(nn.Module):
+    """Embed each channel, let the channels interact, pool them, and classify.
+
+    Parameters
+    ----------
+    front_end : ChannelTCN or ChannelMLP
+        Maps each channel to a vector of length `width`.
+    width : int
+        A multiple of 4, the number of attention heads.
+    n_classes : int
+        The number of outputs.
+    channel_mixing : {"attention", "ffn", "bilstm"}, default="attention"
+        How channels interact.
+    pooling : {"mean", "max", "attention"}, default="mean"
+        How they become one vector.
+    n_electrodes : int, default=0
+        Electrodes 1 to `n_electrodes` each learn a gain and an offset for their vector. Any
+        other number uses the shared weights alone.
+
+    Examples
+    --------
+    >>> network = SetNetwork(ChannelMLP(20, 8, 0.1), width=8, n_classes=3)
+    >>> present, electrode = torch.ones(2, 5, dtype=bool), torch.zeros(2, 5, dtype=int)
+    >>> network(torch.randn(2, 5, 20), present, electrode).shape
+    torch.Size([2, 3])
+    """
+
+    def __init__(
+        self,
+        front_end: nn.Module,
+        width: int,
+        n_classes: int,
+        channel_mixing: str = "attention",
+        pooling: str = "mean",
+        n_electrodes: int = 0,
+    ) -> None:
+        super().__init__()
+        self.front_end, self.pooling, self.n_electrodes = front_end, pooling, n_electrodes
+        if n_electrodes:
+            zeros = torch.zeros(n_electrodes + 1, 2 * width)
+            self.electrodes = nn.Embedding.from_pretrained(zeros, freeze=False, padding_idx=0)
+        self.norm = nn.LayerNorm(width)
+        self.mixing = MIXINGS[channel_mixing](width)
+        self.before_pooling = nn.Linear(width, width)
+        if pooling == "attention":
+            self.relevance = nn.Linear(width, 1, bias=False)
+        self.classify = nn.Linear(width, n_classes)
+
+    def forward(
+        self, x: torch.Tensor, present: torch.Tensor, electrode: torch.Tensor
+    ) -> torch.Tensor:
+        """Logits from ``(trial, channel, ...)`` inputs, and each channel's presence and number."""
+        tokens, mask = self._embed(x, present, electrode)
+        tokens = tokens + self.mixing(self.norm(tokens), mask)
+        return self.classify(self._pool(tokens, mask[..., None]))
+
+    def attention(
+        self, x: torch.Tensor, present: torch.Tensor, electrode: torch.Tensor
+    ) -> torch.Tensor:
+        """The ``(trial, channel, attended channel)`` weights, which are 0 for absent channels."""
+        tokens, mask = self._embed(x, present, electrode)
+        weights = self.mixing.weights(self.norm(tokens), mask)  # type: ignore[operator]
+        return weights * present[..., None]
+
+    def _embed(
+        self, x: torch.Tensor, present: torch.Tensor, electrode: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        vectors = self.front_end(x[present])
+        if self.n_electrodes:
+            known = electrode.where(electrode <= self.n_electrodes, 0)
+            gain, offset = self.electrodes(known[present]).chunk(2, dim=-1)
+            vectors = vectors * (1 + _ELECTRODE_PACE * gain) + offset
+        tokens = vectors.new_zeros(*present.shape, vectors.shape[-1]).index_put((present,), vectors)
+        # A trial without channels keeps one empty token, so that no softmax is over nothing.
+        mask = present.clone()
+        mask[:, 0] |= ~present.any(1)
+        return tokens, mask
+
+    def _pool(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        hidden = self.before_pooling(tokens)
+        if self.pooling == "attention":
+            weights = self.relevance(hidden.tanh()).masked_fill(~mask, -torch.inf).softmax(1)
+            return (weights * tokens).sum(1)
+        hidden = hidden.relu() * mask
+        return hidden.amax(1) if self.pooling == "max" else hidden.sum(1) / mask.sum(1)
+
+
+# Adam moves every weight at one pace, and a gain has to travel far enough to change its sign.
+_ELECTRODE_PACE = 10
