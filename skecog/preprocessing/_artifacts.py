@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..trials import Layout
-from ._kernel import Function, Kernel
+from ._into import Into
+from ._kernel import Block, Function, Kernel
 from ._parameters import positive
 from ._step import Step
 from ._stream import Stream
@@ -60,19 +61,19 @@ class RejectArtifacts(Step):
         limits = np.exp(np.column_stack([middle + np.log(_DROPOUT), middle + threshold * spread]))
         # Nothing is known of a channel that was never live, so nothing of it is rejected.
         self.limits_ = np.where(np.isnan(limits), [0, np.inf], limits)
+        self._measured = ranges
 
     def _kernel(self, layout: Layout) -> Kernel:
         least, greatest = self.limits_.T
+        # The kernel that fit makes is for fit's own trials, which need not be measured again.
+        measured = vars(self).pop("_measured", None)
 
-        def reject(values: np.ndarray) -> np.ndarray:
-            ranges = _ranges(values, len(least))
-            extreme = (ranges < least) | (ranges > greatest)
-            if extreme.any():
-                values = values.copy()
-                values.reshape(*extreme.shape, -1)[extreme] = np.nan
-            return values
+        def reject(block: Block, out: np.ndarray) -> None:
+            out[...] = block.values
+            ranges = _ranges(out, len(least)) if measured is None else measured[block.rows]
+            out.reshape(*ranges.shape, -1)[(ranges < least) | (ranges > greatest)] = np.nan
 
-        return Function(layout, reject)
+        return Into(layout, reject)
 
 
 def _n_channels(layout: Layout) -> int:

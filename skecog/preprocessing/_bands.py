@@ -1,5 +1,6 @@
 """Average over bands of frequencies."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..trials import Interval, Layout
-from ._kernel import Function, Kernel
+from ._into import Into
+from ._kernel import Block, Kernel
 from ._parameters import positive
 from ._step import Step
 from ._stream import Stream
@@ -112,13 +114,14 @@ class BandAverage(Step):
         averaged = layout.swap(layout.dims[axis], {"freq": len(inside)}, **coords)
         used = np.flatnonzero(inside.any(axis=0))
         span = slice(used[0], used[-1] + 1)
+        n_after = math.prod(layout.shape[axis + 1 :])
 
-        def average(values: np.ndarray) -> np.ndarray:
-            spectra = values.reshape(-1, layout.shape[axis], int(np.prod(layout.shape[axis + 1 :])))
-            means = weights[:, span].astype(values.dtype) @ spectra[:, span]
-            return means.reshape(len(values), *averaged.shape)
+        def average(block: Block, out: np.ndarray) -> None:
+            spectra = block.values.reshape(-1, layout.shape[axis], n_after)[:, span]
+            means = out.reshape(-1, len(inside), n_after)
+            np.matmul(weights[:, span].astype(out.dtype), spectra, out=means)
 
-        return Function(averaged, average)
+        return Into(averaged, average)
 
 
 def _axis(layout: Layout) -> int:

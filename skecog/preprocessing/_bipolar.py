@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..trials import Layout
-from ._kernel import Function, Kernel
+from ._into import Into
+from ._kernel import Block, Kernel
 from ._leads import Lead, find_leads, not_neural
 from ._montage import Grid, check_shape, pair_neighbours
 from ._reference import Channels, bad_mask, index_of
@@ -140,14 +141,13 @@ class BipolarReref(Step):
         starts = np.flatnonzero(np.r_[True, (np.diff(pairs, axis=0) != 1).any(axis=1)])
         rows = np.column_stack([starts, pairs[starts], np.diff(starts, append=len(pairs))]).tolist()
 
-        def subtract(values: np.ndarray) -> np.ndarray:
-            out = np.empty_like(values, shape=(len(values), len(pairs), *values.shape[2:]))
+        def subtract(block: Block, out: np.ndarray) -> None:
+            values = block.values
             for start, anode, cathode, n in rows:
                 ends = values[:, anode : anode + n], values[:, cathode : cathode + n]
                 np.subtract(*ends, out=out[:, start : start + n])
-            return out
 
-        return Function(self._paired(layout), subtract)
+        return Into(self._paired(layout), subtract)
 
     def _paired(self, layout: Layout) -> Layout:
         """The layout with the pairs' labels: the anode's, but for names, bads and positions."""

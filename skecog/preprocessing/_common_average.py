@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..trials import Layout
-from ._kernel import Function, Kernel
+from ._into import Into
+from ._kernel import Block, Kernel
 from ._leads import find_leads, not_neural
 from ._reference import Channels, bad_mask
 from ._step import Step
@@ -92,14 +93,14 @@ class CommonAverageReref(Step):
         ]
         group = self._group if len(member) > 1 else slice(None)
 
-        def subtract(values: np.ndarray) -> np.ndarray:
-            series = values.reshape(*values.shape[:2], -1)[:, kept]
+        def subtract(block: Block, out: np.ndarray) -> None:
+            series = block.values.reshape(*block.values.shape[:2], -1)[:, kept]
             absent = np.isnan(series[..., :1])
             counted = member & ~absent.mT  # (trial, group, channel)
             counts = counted.sum(axis=2, keepdims=True)
             # A channel left alone would be all zeros, so it becomes absent.
-            weights = (counted / np.where(counts > 1, counts, np.nan)).astype(values.dtype)
+            weights = (counted / np.where(counts > 1, counts, np.nan)).astype(out.dtype)
             means = weights @ (np.where(absent, 0, series) if absent.any() else series)
-            return (series - means[:, group]).reshape(len(values), -1, *values.shape[2:])
+            np.subtract(series, means[:, group], out=out.reshape(series.shape))
 
-        return Function(layout.take("channel", kept), subtract)
+        return Into(layout.take("channel", kept), subtract)

@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import as_strided
 from scipy.special import i0
 
 from ..trials import Layout, TimeAxis
-from ._kernel import Function, Kernel
+from ._into import Into
+from ._kernel import Block, Kernel
 from ._parameters import positive
 from ._step import Step
 from ._stream import Stream
@@ -70,7 +71,7 @@ class Resample(Step):
                 f"{axis.sfreq:g} Hz. Give the new sampling rate in hertz."
             )
         start = (self.times_[0] - axis.tmin) * axis.sfreq
-        self._interpolate = _Interpolator(start, axis.sfreq / rate, len(self.times_))
+        self._interpolate = _Interpolator(start, axis.sfreq / rate, len(self.times_), axis.n)
 
     def _kernel(self, layout: Layout) -> Kernel:
         sampler = self._interpolate
@@ -79,7 +80,7 @@ class Resample(Step):
         if layout.labelled:
             times = (layout.dims[-1:], self.times_)
             layout = replace(layout, coords={**layout.coords, "time": times})
-        return Function(layout, sampler)
+        return Into(layout, sampler)
 
 
 def _new_times(axis: TimeAxis, rate: float) -> np.ndarray:
@@ -96,8 +97,8 @@ class _Interpolator:
     The weights repeat after `period` outputs, or `stride` inputs, so only that many are made.
     """
 
-    def __init__(self, start: float, step: float, n: int) -> None:
-        self.start, self.step, self.n = start, step, n
+    def __init__(self, start: float, step: float, n: int, n_inputs: int) -> None:
+        self.start, self.step, self.n, self.n_inputs = start, step, n, n_inputs
         ratio = Fraction(step).limit_denominator(100_000)
         repeats = math.ceil(_CHUNK / ratio.denominator)
         self.period, self.stride = min(ratio.denominator * repeats, n), ratio.numerator * repeats
@@ -109,25 +110,33 @@ class _Interpolator:
             first = math.ceil(chunk[0] - _LOBES * width)
             inputs = np.arange(first, math.floor(chunk[-1] + _LOBES * width) + 1)
             self.chunks.append((first, _weights((inputs[:, None] - chunk) / width)))
+        self.before = -self.chunks[0][0]
+        end = (self.n_periods - 1) * self.stride + inputs[-1] + 1
+        self.head = _mirror(np.arange(-self.before, 0), n_inputs)
+        self.tail = _mirror(np.arange(n_inputs, end), n_inputs)
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        series = values.reshape(-1, values.shape[-1])
-        before, (last, weights) = -self.chunks[0][0], self.chunks[-1]
-        after = (self.n_periods - 1) * self.stride + last + len(weights) - series.shape[1]
-        padded = np.pad(series, ((0, 0), (before, max(after, 0))), "reflect")
-        padded -= series[:, :1]  # so that a constant leaves no rounding noise
-        out = np.empty((len(series), self.n_periods, self.period), values.dtype)
+    def __call__(self, block: Block, out: np.ndarray) -> None:
+        series, result = block.values.reshape(-1, self.n_inputs), out.reshape(-1, self.n)
+        padded = np.empty((len(series), self.before + self.n_inputs + len(self.tail)), out.dtype)
+        inner = padded[:, self.before : self.before + self.n_inputs]
+        np.subtract(series, series[:, :1], out=inner)  # so that a constant leaves no rounding noise
+        padded[:, : self.before] = inner[:, self.head]
+        padded[:, self.before + self.n_inputs :] = inner[:, self.tail]
+        periods = np.empty((len(series), self.n_periods, self.period), out.dtype)
         strides = (self.stride * padded.strides[1], *padded.strides)
         done = 0
         for first, weights in self.chunks:
             shape = (self.n_periods, len(series), len(weights))
-            windows = as_strided(padded[:, before + first :], shape, strides, writeable=False)
-            part = out.swapaxes(0, 1)[..., done : done + weights.shape[1]]
-            np.matmul(windows, weights.astype(values.dtype, copy=False), out=part)
+            windows = as_strided(padded[:, self.before + first :], shape, strides)
+            part = periods.swapaxes(0, 1)[..., done : done + weights.shape[1]]
+            np.matmul(windows, weights.astype(out.dtype, copy=False), out=part)
             done += weights.shape[1]
-        result = out.reshape(len(series), -1)[:, : self.n]
-        result += series[:, :1]
-        return result.reshape(*values.shape[:-1], self.n)
+        np.add(periods.reshape(len(series), -1)[:, : self.n], series[:, :1], out=result)
+
+
+def _mirror(indices: np.ndarray, n: int) -> np.ndarray:
+    """Fold `indices` into ``range(n)`` at its first and last sample."""
+    return np.abs((indices + n - 1) % max(2 * n - 2, 1) - (n - 1))
 
 
 def _weights(lobes: np.ndarray) -> np.ndarray:
