@@ -226,9 +226,11 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
 
     def _read(self, X: Any, reset: bool) -> Images:
         images = read_images(X, image_shape=self.image_shape, value_range=self.value_range)
+        if images is X:  # another estimator has checked them
+            return images
         if images.row_shape == ():
             raise ValueError("Expected images, but got a 1-D array. Reshape your data to (n, -1).")
-        if images.row_shape and len(images.row_shape) == 1 and not isinstance(X, Images):
+        if images.row_shape and len(images.row_shape) == 1:
             validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:
             vars(self).pop("n_features_in_", None)

@@ -78,7 +78,7 @@ class HookTaps(nn.Module):
 
 
 class VGGTaps(nn.Module):
-    """A timm or torchvision VGG as a chain of layers with the paper's names, each after its ReLU."""
+    """A timm or torchvision VGG as a chain of the paper's layers, each with its ReLU."""
 
     KINDS = (timm.models.VGG, torchvision.models.VGG)
 

@@ -3,11 +3,12 @@
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from sklearn.utils import check_array
 
@@ -36,11 +37,14 @@ class Images:
         Black and white in floating-point pixels.
     row_shape : tuple of int or None
         The shape in which each image was passed, if they came as one array.
+    channels_first : bool
+        Whether that array had its channels before the height and width.
     """
 
     items: Sequence[Any] | np.ndarray
     value_range: ValueRange
     row_shape: tuple[int, ...] | None = None
+    channels_first: bool = False
 
     def __len__(self) -> int:
         return len(self.items)
@@ -75,6 +79,23 @@ class Images:
             hashes[item] if isinstance(item, Path) else self._pixel_digest(index)
             for index, item in enumerate(self.items)
         ]
+
+    def distinct(self) -> tuple["Images", np.ndarray]:
+        """The images without repeats, in order of first appearance, and each one's place there."""
+        index = pd.factorize(np.array(self.digests()))[0]
+        firsts = np.unique(index, return_index=True)[1]
+        return self.take(firsts), index
+
+    def take(self, rows: slice | np.ndarray) -> "Images":
+        """Some of the images."""
+        return replace(self, items=[self.items[row] for row in np.arange(len(self))[rows]])
+
+    def as_given(self) -> Any:
+        """The images in the form in which they were passed, for other libraries' estimators."""
+        if self.row_shape is None:
+            return list(self.items)
+        stack = np.moveaxis(self.items, 3, 1) if self.channels_first else np.asarray(self.items)
+        return stack.reshape(len(self), *self.row_shape)
 
     def verify(self, indices: Iterable[int]) -> None:
         """Refuse a damaged or oversized file among `indices` now, not midway through long work."""
@@ -233,7 +254,8 @@ def _from_array(images: Any, image_shape: Sequence[int] | None, value_range: Val
             f"An array of shape {array.shape} looks like one colour image. Pass [image], or "
             f"image_shape={array.shape[1:]} if these are {len(array)} grey images."
         )
-    return Images(_check_stack(stack, value_range, "The image array"), value_range, array.shape[1:])
+    checked = _check_stack(stack, value_range, "The image array")
+    return Images(checked, value_range, array.shape[1:], checked.shape[:3] != stack.shape[:3])
 
 
 def _unflatten(rows: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:

@@ -2,6 +2,7 @@ from ._correlation import pearson_r as pearson_r
 from ._correlation import pearson_scorer as pearson_scorer
 from ._fid import fid as fid
 from ._identification import pairwise_identification as pairwise_identification
+from ._identification import top_k_accuracy as top_k_accuracy
 from ._identification import top_k_retrieval as top_k_retrieval
 from ._image_quality import pixel_correlation as pixel_correlation
 from ._image_quality import psnr as psnr

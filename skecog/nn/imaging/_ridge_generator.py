@@ -1,0 +1,146 @@
+"""The default generator: a kernel ridge regression, and a network that learns a correction."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ._generator import ImageDecoder
+from ._resampling import plan
+
+_N_HIDDEN = 64
+
+
+def summarize(signals: Tensor, n_bins: int) -> Tensor:
+    """Reduce trials to the mean of each stretch of time, and the spread within it.
+
+    Parameters
+    ----------
+    signals : Tensor of shape (n, channels, times)
+        The trials.
+    n_bins : int
+        The number of stretches. Trials with no more samples than this are only flattened.
+
+    Returns
+    -------
+    Tensor of shape (n, features)
+        The means follow evoked waveforms, and the spreads the amplitude of faster rhythms.
+
+    Examples
+    --------
+    >>> summarize(torch.tensor([[[1.0, 3, 5, 5]]]), 2)
+    tensor([[2., 5., 1., 0.]])
+    """
+    if signals.shape[2] <= n_bins:
+        return signals.flatten(1)
+    stretches = signals.tensor_split(n_bins, dim=2)
+    means = torch.stack([stretch.mean(2) for stretch in stretches], 2)
+    spreads = [(part - means[..., i, None]).square().mean(2) for i, part in enumerate(stretches)]
+    return torch.cat([means, torch.stack(spreads, 2).sqrt()], 1).flatten(1)
+
+
+class RidgeStage(nn.Module):
+    """A fitted kernel ridge regression, from a trial's summary to an image's code.
+
+    With z the whitened summary and l the landmarks, the code is
+    ``[z, exp(-|z - l|^2)] @ coef + intercept``.
+
+    Parameters
+    ----------
+    n_features, n_directions, n_landmarks, n_codes : int
+        The lengths of the summary, of z, of the list of landmarks and of the code.
+
+    Examples
+    --------
+    >>> RidgeStage(6, 3, 4, 2)(torch.zeros(5, 6)).shape
+    torch.Size([5, 2])
+    """
+
+    mean: Tensor
+    directions: Tensor
+    landmarks: Tensor
+    coef: Tensor
+    intercept: Tensor
+
+    def __init__(self, n_features: int, n_directions: int, n_landmarks: int, n_codes: int) -> None:
+        super().__init__()
+        self.sizes = n_features, n_directions, n_landmarks, n_codes
+        shapes = {
+            "mean": (n_features,),
+            "directions": (n_features, n_directions),
+            "landmarks": (n_landmarks, n_directions),
+            "coef": (n_directions + n_landmarks, n_codes),
+            "intercept": (n_codes,),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+    def project(self, summary: Tensor) -> Tensor:
+        """z, of shape (n, n_directions)."""
+        return (summary - self.mean) @ self.directions
+
+    def expand(self, z: Tensor) -> Tensor:
+        """z and its likeness to each landmark."""
+        distances = z.square().sum(1, keepdim=True) + self.landmarks.square().sum(1)
+        return torch.cat([z, torch.exp(2 * z @ self.landmarks.T - distances)], 1)
+
+    def forward(self, summary: Tensor) -> Tensor:
+        """Map (n, n_features) to (n, n_codes)."""
+        return self.expand(self.project(summary)) @ self.coef + self.intercept
+
+
+class RidgeGenerator(nn.Module):
+    """Draws the image that ridge regression predicts, plus a correction that starts at zero.
+
+    Parameters
+    ----------
+    ridge : RidgeStage
+        Predicts the code: an image's standardised principal components.
+    n_bins : int
+        See `summarize`.
+    image_shape : (int, int, int)
+        Height, width and colour channels.
+    width : int, default=8
+        Channels of the last block.
+
+    Examples
+    --------
+    >>> generator = RidgeGenerator(RidgeStage(6, 3, 4, 2), 1, (8, 8, 1))
+    >>> generator(generator.encode(torch.zeros(5, 6, 1)).float()).shape
+    torch.Size([5, 1, 8, 8])
+    """
+
+    mean_image: Tensor
+    components: Tensor
+
+    def __init__(
+        self, ridge: RidgeStage, n_bins: int, image_shape: tuple[int, int, int], width: int = 8
+    ) -> None:
+        super().__init__()
+        rows, columns, colours = image_shape
+        self.ridge, self.n_bins, self.n_hidden = ridge, n_bins, _N_HIDDEN
+        self.register_buffer("mean_image", torch.zeros(image_shape))
+        self.register_buffer("components", torch.zeros(ridge.sizes[-1], rows * columns * colours))
+        self.encoder = self.new_encoder()
+        widths = [width * 2 ** min(depth, 3) for depth in range(plan((rows, columns))[0], -1, -1)]
+        self.decoder = ImageDecoder(_N_HIDDEN, widths, (rows, columns))
+        self.local = nn.Conv2d(2 * colours, width, 5, padding=2, padding_mode="replicate")
+        self.last = nn.Conv2d(2 * width + 2 * colours, colours, 3, padding=1)
+        for parameter in self.last.parameters():
+            nn.init.zeros_(parameter)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def new_encoder(self) -> nn.Module:
+        """A network from this generator's input to `n_hidden` values, for a discriminator too."""
+        return nn.Sequential(nn.Linear(self.ridge.sizes[-1], _N_HIDDEN), nn.ReLU())
+
+    def encode(self, signals: Tensor) -> Tensor:
+        """The part that is not trained: predict codes from (n, channels, times)."""
+        return self.ridge(summarize(signals, self.n_bins))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        """Map codes to images (n, colours, height, width), which may overshoot 0..1."""
+        change = (codes @ self.components).unflatten(1, self.mean_image.shape)
+        start = change + self.mean_image
+        both = torch.cat([start - 0.5, change], 3).permute(0, 3, 1, 2)
+        maps = [both, F.relu(self.local(4 * both)), self.decoder(self.encoder(codes)) / 4]
+        return start.permute(0, 3, 1, 2) + self.last(torch.cat(maps, 1))

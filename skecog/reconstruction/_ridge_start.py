@@ -1,0 +1,92 @@
+"""Fit the kernel ridge regression that the default reconstructor starts from."""
+
+import numpy as np
+import torch
+from sklearn.kernel_approximation import Nystroem
+from sklearn.model_selection import GroupKFold
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.extmath import randomized_svd
+
+from skecog.encoding import RidgeSolver
+from skecog.nn.imaging import RidgeStage
+
+_N_CODES = 256  # principal components of the images
+_N_DIRECTIONS = 512  # principal components of the signals
+_N_LANDMARKS = 1000
+_N_TELLING = 10  # image components by which a feature's relevance is judged
+_SPREAD = 0.25  # mean squared length of z; the kernel then bends gently over the data
+
+
+def image_components(
+    pixels: np.ndarray, index: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, components and each trial's codes, with image = mean + codes @ components.
+
+    Codes have unit variance, so each component's length is its standard deviation.
+    """
+    rows = pixels.reshape(len(pixels), -1).astype(float)
+    mean = np.average(rows, axis=0, weights=np.bincount(index))
+    rank = min(_N_CODES, len(rows) - 1, rows.shape[1])
+    left, lengths, right = randomized_svd(rows - mean, max(rank, 1), n_iter=3, random_state=seed)
+    root = np.sqrt(len(rows))
+    return mean, right * lengths[:, None] / root, left[index] * root
+
+
+def fit_ridge_stage(
+    summary: np.ndarray, codes: np.ndarray, spreads: np.ndarray, groups: np.ndarray, seed: int
+) -> tuple[RidgeStage, np.ndarray]:
+    """The regression on all trials, and each trial's codes as predicted without its image.
+
+    The correction must learn from the second: fitted values are better than any new trial's.
+    Whether features are weighted by their relevance is decided on them too. That helps with
+    thousands of voxels, most of them noise, and harms with a few dozen units.
+    """
+    n_folds = min(5 if len(summary) > 200 else 10, groups.max() + 1)
+    folds = list(GroupKFold(n_folds, shuffle=True, random_state=seed).split(summary, groups=groups))
+    held_out = {weigh: np.empty_like(codes) for weigh in (False, True)}
+    for weigh, predicted in held_out.items():
+        for train, test in folds:
+            stage = _fit(summary[train], codes[train], groups[train], weigh, seed)
+            predicted[test] = stage(torch.from_numpy(summary[test])).numpy()
+    weigh = min(held_out, key=lambda key: np.square((held_out[key] - codes) * spreads).sum())
+    return _fit(summary, codes, groups, weigh, seed), held_out[weigh]
+
+
+def _fit(
+    summary: np.ndarray, codes: np.ndarray, groups: np.ndarray, weigh: bool, seed: int
+) -> RidgeStage:
+    scaler = StandardScaler().fit(summary)
+    scaled = scaler.transform(summary)
+    weights = _relevance(scaled, codes) if weigh else np.ones(scaled.shape[1])
+    scaled *= weights
+    rank = min(_N_DIRECTIONS, *scaled.shape)
+    _, lengths, axes = randomized_svd(scaled, rank, n_iter=2, random_state=seed)
+    size = np.sqrt(np.square(lengths).sum() / len(scaled) / _SPREAD) or 1.0
+
+    n_landmarks = min(_N_LANDMARKS, len(scaled))
+    stage = RidgeStage(scaled.shape[1], rank, n_landmarks, codes.shape[1])
+    stage.mean = torch.from_numpy(scaler.mean_)
+    stage.directions = torch.from_numpy((axes * weights / scaler.scale_ / size).T.copy())
+    z = stage.project(torch.from_numpy(summary))
+    kernel = Nystroem(gamma=1, n_components=n_landmarks, random_state=seed).fit(z.numpy())
+    stage.landmarks = torch.from_numpy(kernel.components_)
+
+    features = stage.expand(z).numpy()
+    features[:, rank:] = features[:, rank:] @ kernel.normalization_.T
+    fit = RidgeSolver(features, groups=groups, standardize=False).solve(codes)
+    coef = np.array(fit.coef().T, dtype=float)
+    coef[rank:] = kernel.normalization_.T @ coef[rank:]
+    stage.coef = torch.from_numpy(coef)
+    stage.intercept = torch.from_numpy(np.array(fit.intercept(), dtype=float))
+    return stage
+
+
+def _relevance(scaled: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The root of each feature's signal-to-noise ratio, for a linear signal."""
+    n = len(scaled)
+    leading = codes[:, : max(min(_N_TELLING, n // 4), 1)]
+    basis = np.linalg.qr(leading - leading.mean(axis=0))[0]
+    chance = basis.shape[1] / n
+    explained = (np.square(basis.T @ scaled).sum(axis=0) / n - chance) / (1 - chance)
+    explained = explained.clip(1e-4, 0.9)
+    return np.sqrt(explained / (1 - explained))
