@@ -7,6 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -50,6 +51,11 @@ def n_threads(n_jobs: int | None = None) -> int:
     if n_jobs == 0:
         raise ValueError("n_jobs=0 has no meaning. Pass None for all cores, or a number of cores.")
     return min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1)
+
+
+def blas_threads(limit: int | None) -> Any:
+    """A context in which linear algebra uses at most `limit` threads."""
+    return nullcontext() if limit is None or _busy.locked() else _blas().limit(limits=limit)
 
 
 def share(value: Any) -> Any:

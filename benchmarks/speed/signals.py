@@ -11,10 +11,12 @@ from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
 
+from skecog.preprocessing._wavelets import plan_bands
+
 from ..harness import DENSE, HEADSET, THESIS, Case, relative_error
 
 mne.set_log_level("ERROR")
-TMIN = -0.5
+TMIN = -0.75
 WINDOWS = [((start + 1) / 1000, (start + 100) / 1000) for start in range(0, 401, 50)]
 
 
@@ -67,21 +69,19 @@ class Recording:
         )
         return np.sqrt(power, out=power)
 
-    def mne_spectral(self, x, n_jobs, gain=1):
+    def mne_spectral(self, x, n_jobs):
         amplitude = self.mne_amplitude(x, n_jobs)
-        if np.ndim(gain):
-            amplitude *= gain
         baseline = self.times[self.within(-0.5, -0.201)][[0, -1]]
         mne.baseline.rescale(amplitude, self.times, tuple(baseline), "logratio", copy=False)
         return 10 * np.stack([amplitude[..., self.within(*w)].mean(-1) for w in WINDOWS], axis=-1)
 
-    def edge_gain(self):
-        """skecog's correction at the ends, from MNE's own wavelets."""
-        wavelets = mne.time_frequency.morlet(self.sfreq, self.freqs, self.cycles, zero_mean=False)
-        ones = np.ones(len(self.times))
-        return (
-            np.array([signal.fftconvolve(ones, abs(w) ** 2 / 2, "same") for w in wavelets]) ** -0.5
-        )
+
+def cold(step, X):
+    """Fit and transform, set-up included. One trial goes through a fitted step, as in live use."""
+    if len(X) == 1:
+        step.fit_transform(X)
+        return lambda: step.transform(X)
+    return lambda: plan_bands.cache_clear() or step.fit_transform(X)
 
 
 def either_n_jobs(function):
@@ -89,18 +89,14 @@ def either_n_jobs(function):
 
 
 def chain(r, target):
-    def difference(ours, _):
-        # MNE does not correct the baseline for the zeros before it. It is timed as it is, and
-        # compared, on two trials, with that correction applied.
-        theirs = r.mne_spectral(r.array[:2], 1, r.edge_gain())
-        return float(np.abs(np.asarray(ours[:2]) - theirs).mean())
+    def difference(ours, theirs):
+        return float(np.abs(np.asarray(ours) - theirs).mean())  # in dB
 
     peers = either_n_jobs(lambda n: r.mne_spectral(r.array, n))
-    ours = r.spectral()
     return Case(
         "Batched wavelet, dB, windows",
         r.name,
-        lambda: ours.fit_transform(r.X),
+        cold(r.spectral(), r.X),
         peers,
         difference,
         0.01,
@@ -116,9 +112,7 @@ def morlet(r, target):
         return relative_error(np.asarray(ours[:2])[..., ~r.edge] * scale, theirs[:2][..., ~r.edge])
 
     peers = either_n_jobs(lambda n: r.mne_amplitude(r.array, n))
-    return Case(
-        "MorletAmplitude", r.name, lambda: step.fit_transform(r.X), peers, difference, 1e-4, target
-    )
+    return Case("MorletAmplitude", r.name, cold(step, r.X), peers, difference, 1e-4, target)
 
 
 def notch(r):
@@ -231,9 +225,8 @@ def grid_search(r):
         grid = {"ridgeclassifier__alpha": [1, 1e3]}
         return GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, y).decision_function(X)
 
-    gain = r.edge_gain()
     peers = either_n_jobs(
-        lambda n: search(FunctionTransformer(lambda x: r.mne_spectral(x, n, gain)), r.array)
+        lambda n: search(FunctionTransformer(lambda x: r.mne_spectral(x, n)), r.array)
     )
     return Case(
         "The chain in GridSearchCV",

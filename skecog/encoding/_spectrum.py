@@ -6,10 +6,12 @@ import numpy as np
 from scipy import linalg
 
 from .._device import Array, namespace, to_device, to_numpy
+from .._parallel import blas_threads
 
 _PER_DECADE = 4
 _MARGIN = 1e4  # past the spectrum by this factor, a penalty changes nothing more
 _LEAST_FREEDOM = 10
+_THREADED_SIZE = 1200
 
 
 class Spectrum:
@@ -30,12 +32,7 @@ class Spectrum:
             depth = float(xp.linalg.trace(gram)) / self.n or 1.0
             unit = self.move(root / np.linalg.norm(root))
             gram -= (depth * unit[:, None]) * unit
-        if device is None:  # NumPy's would work in float64 whatever it is given
-            values, vectors = linalg.eigh(
-                gram.T, overwrite_a=True, check_finite=False, driver="evd"
-            )
-        else:
-            values, vectors = xp.linalg.eigh(gram)
+        values, vectors = _eigh(gram) if device is None else xp.linalg.eigh(gram)
         values = to_numpy(values).astype(float)
         self.resolution = 8 * np.finfo(x.dtype).eps * max(values[-1], 0)
         first = int(values.searchsorted(self.resolution, side="right"))
@@ -90,3 +87,10 @@ class Spectrum:
         )
         freedom = total**2 / (peaked + 1e-300)
         return (freedom >= min(_LEAST_FREEDOM, self.n / 4)) | (alphas == alphas.max())
+
+
+def _eigh(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # SciPy's, as NumPy's works in float64 whatever it is given. On a small matrix its threads
+    # would only compete with NumPy's, which are still spinning after the product.
+    with blas_threads(1 if len(gram) < _THREADED_SIZE else None):
+        return linalg.eigh(gram.T, overwrite_a=True, check_finite=False, driver="evd")

@@ -226,7 +226,9 @@ def _room(block: Block) -> np.ndarray | None:
     if block.out is not None or not block.where:
         return block.out
     *series, n_times = block.values.shape  # in a wavelet's tile, time varies slowest
-    return scratch("decibels", (n_times, *series), block.values).transpose(*range(1, len(series) + 1), 0)
+    return scratch("decibels", (n_times, *series), block.values).transpose(
+        *range(1, len(series) + 1), 0
+    )
 
 
 def _bels(

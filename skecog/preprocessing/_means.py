@@ -45,7 +45,9 @@ class SpanMeans(Kernel):
         return replace(block, values=values, samples=None)
 
 
-def centre(values: np.ndarray, out: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def centre(
+    values: np.ndarray, out: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each series less its mean, with that mean and the standard deviation (last axis kept).
 
     A series that varies by no more than the rounding of its offset is flat: it becomes exactly 0.

@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..trials import Interval, Layout
+from ._edges import touches
 from ._kernel import Kernel
 from ._parameters import count
 from ._step import Step
 from ._stream import Stream
-from ._wavelets import MorletKernel
+from ._wavelets import Bank, MorletKernel
 
 _THESIS_FREQS = np.geomspace(1, 250, 30)
 _BAND = 2  # a wavelet's band, in standard deviations on either side of its frequency
-_EDGE = 3  # and its extent in time
 _LONGEST = 1000  # the most that a wavelet's standard deviation may be, in epochs
 
 
@@ -22,7 +22,7 @@ class MorletAmplitude(Step):
     ``A = |W * x|`` with ``W(t) = (s sqrt(pi))^(-1/2) exp(2 pi i f t) exp(-t^2 / 2 s^2)`` and
     ``s = n_cycles / (2 pi f)``. The convolution is an integral over seconds, so `A` does not
     depend on the sampling rate. Each series's mean is removed first. Where a wavelet reaches past
-    the epoch, `A` is divided by the root of the wavelet's energy inside it, so that steady noise
+    the epoch, the series is continued at its local mean and `A` is scaled so that steady noise
     keeps its level. Output is ``(trial, channel, freq, time)``.
 
     Parameters
@@ -88,20 +88,20 @@ class MorletAmplitude(Step):
                 "after trial. Apply it once, to voltages."
             )
         untimed = self.tmin is None and self.crop is None and "time" not in layout.coords
-        self._axis = axis = layout.time_axis(self.sfreq, 0.0 if untimed else self.tmin)
+        axis = layout.time_axis(self.sfreq, 0.0 if untimed else self.tmin)
         span = axis.samples((None, None) if self.crop is None else self.crop, "crop")
-        self._positions = range(span.start, span.stop, count("decim", self.decim))
+        kept = range(span.start, span.stop, count("decim", self.decim))
         self.freqs_, self.n_cycles_ = self._choose_wavelets(axis.sfreq / 2)
-        self._sigmas = self.n_cycles_ / (2 * np.pi * self.freqs_)
-        if self._sigmas.max() * axis.sfreq > _LONGEST * axis.n:
+        sigmas = self.n_cycles_ / (2 * np.pi * self.freqs_)
+        if sigmas.max() * axis.sfreq > _LONGEST * axis.n:
             raise ValueError(
                 f"freqs down to {self.freqs_.min():g} Hz cannot be measured in an epoch of "
                 f"{axis.n / axis.sfreq:g} s (n_features={axis.n} samples). Give freqs in hertz."
             )
-        positions = np.array(self._positions)
+        positions = np.arange(kept.start, kept.stop, kept.step)
         self.times_ = axis.times[positions]
-        to_end = (np.minimum(positions, axis.n - 1 - positions) + 0.5) / axis.sfreq
-        self.edge_mask_ = to_end < _EDGE * self._sigmas[:, None]
+        self.edge_mask_ = touches(positions, sigmas[:, None] * axis.sfreq, axis.n)
+        self._bank = Bank(axis, tuple(self.freqs_), tuple(sigmas), kept, self.device)
 
     def _choose_wavelets(self, nyquist: float) -> tuple[np.ndarray, np.ndarray]:
         freqs = _THESIS_FREQS if self.freqs is None else _positives("freqs", self.freqs)
@@ -128,12 +128,10 @@ class MorletAmplitude(Step):
             layout.dims[-1],
             {"freq": len(self.freqs_), "time": len(self.times_)},
             freq=("freq", self.freqs_),
-            time=("time", self.times_ if times is None else times[self._positions]),
+            time=("time", self.times_ if times is None else times[self._bank.positions]),
             edge=(("freq", "time"), self.edge_mask_),
         )
-        return MorletKernel(
-            spectral, self._axis, self.freqs_, self._sigmas, self._positions, self.device
-        )
+        return MorletKernel(spectral, self._bank)
 
 
 def _positives(name: str, given: ArrayLike) -> np.ndarray:

@@ -16,7 +16,9 @@ from ._kernel import Block, Kernel, Mask, plan, run
 
 _BLOCK_VALUES = 400_000  # of input at a time: about what a core's cache holds
 _CLUSTER_BLOCKS = 16  # per task, to outweigh the cost of sending one
+_SMALL_BYTES = 2**24  # an output for which asking about memory would take longer than the step
 _MOST_NAMED = 20
+_PATIENCE = 3  # seconds before a progress bar appears
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Stream:
         """Refuse an output that needs more than `share` of the machine's memory, or is not free."""
         shape = (len(self.trials), *self.layout.shape)
         size = math.prod(shape) * self.trials.dtype.itemsize
+        if size < _SMALL_BYTES:
+            return
         memory = psutil.virtual_memory()
         limit = min(share * memory.total, memory.available)
         if size > limit:
@@ -72,7 +76,7 @@ class Stream:
             _work, plan(self.kernels), self.trials.layout, size, out.shape[1:], out.dtype
         )
         notes: dict[str, dict[str, None]] = {}
-        with tqdm(total=n, unit="trial", delay=3, disable=not self.verbose) as bar:
+        with tqdm(total=n, unit="trial", delay=_PATIENCE, disable=not self.verbose) as bar:
             done = 0
             for result, found in parallel_map(work, self._tasks(rows, size, out), self.n_jobs):
                 if result.base is not out:

@@ -35,7 +35,7 @@ class TimeAxis:
         """Recover the rate from at least two evenly spaced times."""
         times = np.asarray(times, dtype=float)
         step = (times[-1] - times[0]) / (len(times) - 1)
-        if not step > 0 or np.abs(np.diff(times) - step).max() > 0.1 * step:
+        if not step > 0 or np.abs(times[1:] - times[:-1] - step).max() > 0.1 * step:
             raise ValueError(
                 "The time coordinate must rise in even steps. Give exact times with "
                 "as_trials(array, sfreq=..., tmin=...)."
@@ -112,8 +112,8 @@ class Layout:
         """
         if not self.is_like(other, skip):
             raise ValueError(
-                f"{name} has {other.describe(skip)}, but {estimator} was fitted on {self.describe(skip)}. "
-                "Prepare both in the same way."
+                f"{name} has {other.describe(skip)}, but {estimator} was fitted on "
+                f"{self.describe(skip)}. Prepare both in the same way."
             )
 
     def is_like(self, other: "Layout", skip: str | None = None) -> bool:

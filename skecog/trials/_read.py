@@ -39,7 +39,7 @@ class Trials:
         return np.asarray(self.values[rows], dtype=self.dtype)
 
     def aligned(self, fitted: Layout, estimator: str, name: str = "X") -> "Trials":
-        """These trials with their channels in the order of `fitted`, whose other axes must match."""
+        """These trials with channels in the order of `fitted`, whose other axes must match."""
         by_channel = fitted.dims[:1] == ("channel",)
         fitted.check_like(self.layout, estimator, "channel" if by_channel else None, name)
         order = match_channels(fitted, self.layout) if by_channel else slice(None)
