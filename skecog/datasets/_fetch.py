@@ -180,4 +180,4 @@ def _fetch(
 def _read_archive(path: Path) -> np.ndarray:
     with zipfile.ZipFile(path) as archive:
         names = sorted(name for name in archive.namelist() if name.endswith(".jpg"))
-        return np.stack([Image.open(archive.open(name)).convert("RGB") for name in names])
+        return np.array([Image.open(archive.open(name)).convert("RGB") for name in names])

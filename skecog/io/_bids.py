@@ -23,6 +23,8 @@ _HARMLESS = [
     "participants.tsv",
     "There are channels without locations",
     "Not setting position",
+    ".* is not an MNE-Python coordinate frame",  # only distances are used, in any unit
+    'Coordinate unit is "n/a"',
 ]
 
 

@@ -19,7 +19,7 @@ def describe_channels(
     line_freq: float | None,
 ) -> xr.DataArray:
     """One row of zeros, (trial, channel), labelled as the picked channels of all `raws` are."""
-    coords = {name: values for name, (_, values) in channel_coords(raws[0].info).items()}
+    coords: dict[str, Any] = {name: c[1] for name, c in channel_coords(raws[0].info).items()}
     names = coords.pop("channel")
     listed = [] if bads is None else np.atleast_1d(bads).tolist()
     if unknown := [name for name in listed if name not in names]:

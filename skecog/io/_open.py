@@ -35,6 +35,8 @@ def open_recording(source: Any) -> Recording:
     mne = require("mne")
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
+        if hasattr(source, "entities") or (path / "dataset_description.json").exists():
+            raise ValueError(f"recording={path} is in BIDS. Use read_bids, which reads sidecars.")
         if not path.exists():
             raise FileNotFoundError(f"There is no recording at {path}.")
         with reading(path):
@@ -45,7 +47,7 @@ def open_recording(source: Any) -> Recording:
     if not isinstance(source, mne.io.BaseRaw):
         raise ValueError(
             f"recording is a {type(source).__name__}. Pass a path or an mne Raw, which "
-            "mne.io.RawArray makes of an array. For a BIDS folder, use skecog.io.read_bids."
+            "mne.io.RawArray makes of an array."
         )
     return Recording(source)
 

@@ -20,7 +20,7 @@ from ..trials import TimeAxis, as_trials
 _REFERENCES = ("BipolarReref", "CommonAverageReref")
 _FILTERS = ("NotchFilter", "BandpassFilter", "Resample")
 
-_READ_VALUES = 2**19  # per read: what stays in the processor's cache
+_READ_VALUES = 2**20  # per read: what stays in the processor's cache
 _FILTER_VALUES = 2**26  # per call of the filters, which amortises their set-up
 _FIT_CHANNELS = 8
 

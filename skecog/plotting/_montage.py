@@ -112,8 +112,10 @@ class MontageDisplay:
         segments = [(self.points_[anode], self.points_[cathode]) for anode, cathode in self.pairs]
         self.lines_ = ax.add_collection(LineCollection(segments, color="C0", lw=3, zorder=1))
         unused = np.array([channel in self.excluded for channel in channels])
-        colours = {"c": np.where(unused, "0.85", "w"), "edgecolors": np.where(unused, "0.6", "C0")}
-        self.contacts_ = ax.scatter(*points.T, s=170, zorder=2, **colours)
+        fill, edge = np.where(unused, "0.85", "w").tolist(), np.where(unused, "0.6", "C0").tolist()
+        self.contacts_ = ax.scatter(
+            points[:, 0], points[:, 1], 170, fill, edgecolors=edge, zorder=2
+        )
         for (name, contacts), shape in zip(self.leads.items(), shapes, strict=True):
             x, y = shape.min(axis=0)
             ax.text(x - 0.3, y - 0.45, name, weight="bold", va="bottom", parse_math=False)

@@ -66,7 +66,7 @@ class RejectArtifacts(Step):
     def _kernel(self, layout: Layout) -> Kernel:
         least, greatest = self.limits_.T
         # The kernel that fit makes is for fit's own trials, which need not be measured again.
-        measured = vars(self).pop("_measured", None)
+        measured = self.__dict__.pop("_measured", None)
 
         def reject(block: Block, out: np.ndarray) -> None:
             out[...] = block.values

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skecog.io import read_bids
+from skecog.io import read_bids, read_recording
 
 POSITIONS = {f"G{n}": [0.01 * n, 0.02, 0.03] for n in (1, 2, 3)}
 
@@ -70,6 +70,12 @@ def test_a_missing_sidecar_is_named(root, sidecar):
 def test_what_is_there_is_listed(root, options, message):
     with pytest.raises(ValueError, match=message):
         read_bids(root, **{"subject": "01", "task": "visual"} | options)
+
+
+def test_sidecars_are_not_passed_over(root):
+    for source in (root, mne_bids.find_matching_paths(root, extensions=".vhdr")[0]):
+        with pytest.raises(ValueError, match="Use read_bids"):
+            read_recording(source, [2])
 
 
 def test_onsets_in_milliseconds(root):

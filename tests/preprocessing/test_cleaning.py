@@ -6,7 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
 
@@ -137,6 +140,25 @@ def test_bands_and_windows_commute_in_any_batches(size):
     chains = [make_pipeline(se.MorletAmplitude([60, 80, 120]), *s) for s in (steps, steps[::-1])]
     batched = se.Batched(chains[0], batch_size=size).fit_transform(trials)
     xr.testing.assert_allclose(batched, chains[1].fit_transform(trials))
+
+
+def test_bands_decode_orientation_in_v1(data_dir):
+    data = se.datasets.fetch_macaque_v1_lfp(data_home=data_dir, download_if_missing=False)
+    steps = make_pipeline(
+        se.MorletAmplitude(),
+        se.WindowAverage([(0.25, 0.75)]),
+        FunctionTransformer(np.log),
+        se.BandAverage([(8, 30), (30, 80), (80, 250)]),
+        se.Flatten(),
+    )
+    features = se.Batched(steps).fit_transform(data.trials)  # these steps learn nothing
+    decoder = LinearDiscriminantAnalysis("lsqr", "auto")
+    real, shuffled = (
+        np.mean(cross_val_predict(decoder, features, y, cv=KFold(5)) == y)
+        for y in (data.orientation, np.random.default_rng(0).permutation(data.orientation))
+    )
+    assert real >= 0.85
+    assert shuffled < 0.3
 
 
 def test_band_average_of_a_fourier_spectrum():
