@@ -1,17 +1,20 @@
 """A permutation test whose null keeps repeats, blocks and subjects as they are."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from joblib import parallel_config
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv, cross_val_score
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._parallel import on_cluster, share
 from ..trials import unwrap
 from ._design import check_count, n_rows
 from ._exchange import Exchange, plan_exchange
@@ -109,7 +112,7 @@ def stimulus_permutation_test_score(
     next(iter(cv.split(X, y, groups)))  # the splitter's own complaints are the clearer ones
     exchange = plan_exchange(X, y, groups, blocks, isinstance(cv, RunKFold), match_repeats)
     options = {"cv": cv, "scoring": check_scoring(estimator, scoring), "params": params}
-    test = _Test(estimator, X, y, groups, exchange, options)
+    test = share(_Test(estimator, X, y, groups, exchange, options))
 
     seeds = check_random_state(random_state).randint(2**31, size=n_permutations)
     run = Parallel(n_jobs=n_jobs, verbose=verbose)
@@ -142,9 +145,11 @@ def _score(test: _Test, seed: int | None) -> float:
     if seed is not None:
         donors = test.exchange.draw(np.random.default_rng(seed))
         X, y = (_move(X, donors), y) if test.exchange.moves_X else (X, _move(y, donors))
-    return cross_val_score(
-        test.estimator, X, y, groups=test.groups, n_jobs=1, error_score="raise", **test.options
-    ).mean()
+    # On a cluster the folds would become tasks of their own, each sending the data again.
+    with parallel_config(backend="sequential") if on_cluster() else nullcontext():
+        return cross_val_score(
+            test.estimator, X, y, groups=test.groups, n_jobs=1, error_score="raise", **test.options
+        ).mean()
 
 
 def _move(array: Any, donors: np.ndarray) -> Any:

@@ -1,0 +1,103 @@
+"""What the Displays of the encoding study share: axes, labels and time-frequency maps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+PANEL = (4.8, 3.6)  # inches
+_EDGE: dict[str, Any] = {"facecolor": (1, 1, 1, 0.3), "hatch": "///", "edgecolor": "0.45", "lw": 0}
+
+
+def panels(ax: Any, n_rows: int, n_columns: int) -> list[Axes]:
+    """The axes given, or those of a new figure, as a flat list."""
+    if ax is None:
+        size = (PANEL[0] * n_columns, PANEL[1] * n_rows)
+        ax = plt.figure(figsize=size, layout="constrained").subplots(n_rows, n_columns)
+    if np.size(ax) != n_rows * n_columns:
+        raise ValueError(f"ax has {np.size(ax)} axes, but this plot needs {n_rows * n_columns}.")
+    return list(np.ravel(ax))
+
+
+def plain(text: Any) -> str:
+    """A name from the user's data, which matplotlib must not read as a formula."""
+    return str(text).replace("$", r"\$")
+
+
+def name_ticks(axis: Any, names: Sequence[str], most: int = 20, **style: Any) -> None:
+    """Label the positions 0, 1, ... of an axis, leaving some out if they would collide."""
+    places = range(0, len(names), -(-len(names) // most))
+    axis.set_ticks(places, [plain(names[i]) for i in places], **style)
+
+
+def window_dim(values: xr.DataArray) -> str | None:
+    """The name of the axis that runs along time."""
+    return next((dim for dim in ("window", "time") if dim in values.dims), None)
+
+
+def axis_label(values: xr.DataArray, dim: str) -> str:
+    """The axis's name, with its unit if it has labels."""
+    if dim not in values.coords:
+        return {"freq": "Frequency number", "window": "Window number"}.get(dim, "Sample")
+    return {"freq": "Frequency (Hz)", "window": "Window centre (s)", "time": "Time (s)"}[dim]
+
+
+def is_logarithmic(values: xr.DataArray) -> bool:
+    """Whether the frequencies are best shown on a logarithmic axis."""
+    freqs = np.sort(values["freq"].values)
+    steps = np.diff(freqs)
+    return len(freqs) > 2 and freqs[0] > 0 and steps[-1] > 1.5 * steps[0]
+
+
+def logarithmic(ax: Axes, which: str) -> None:
+    """Make an axis logarithmic, with plain numbers at 1, 2, 5, 10, ..."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = getattr(ax, f"{which}axis")
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def draw_time_frequency(ax: Axes, values: xr.DataArray, label: str, **style: Any) -> QuadMesh:
+    """Draw (freq, time) values with a colour bar, and hatch what the ``edge`` coordinate marks."""
+    dim = window_dim(values) or "time"
+    values = values.transpose("freq", dim)
+    values = values.isel({d: np.argsort(values[d].values) for d in values.dims})
+    freqs, log = values["freq"].values.astype(float), is_logarithmic(values)
+    x, y = _borders(values[dim].values), np.exp(_borders(np.log(freqs))) if log else _borders(freqs)
+    mesh = ax.pcolormesh(x, y, values.values, rasterized=True, **style)
+    ax.figure.colorbar(mesh, ax=ax, label=label)
+    if "edge" in values.coords and values["edge"].any():
+        edge = values["edge"].broadcast_like(values).transpose("freq", dim).values
+        for row, touched in enumerate(edge):
+            ends = x[np.flatnonzero(np.diff(touched, prepend=False, append=False))].reshape(-1, 2)
+            spans = [(start, stop - start) for start, stop in ends]
+            ax.broken_barh(spans, (y[row], y[row + 1] - y[row]), **_EDGE)
+        ax.legend(
+            handles=[Patch(label="reached by the epoch's ends", **_EDGE)],
+            loc="upper right",
+            fontsize="x-small",
+        )
+    if log:
+        logarithmic(ax, "y")
+    ax.set(xlabel=axis_label(values, dim), ylabel=axis_label(values, "freq"))
+    ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
+    return mesh
+
+
+def say_empty(ax: Axes, text: str = "No site is significant") -> None:
+    """Explain a panel that has nothing to show."""
+    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center")
+
+
+def _borders(centres: np.ndarray) -> np.ndarray:
+    if len(centres) == 1:
+        return centres[0] + np.array([-0.5, 0.5]) * (abs(centres[0]) or 1)
+    middles = (centres[1:] + centres[:-1]) / 2
+    return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])

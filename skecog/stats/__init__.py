@@ -1,0 +1,18 @@
+"""Permutation nulls, corrections for many tests, and noise ceilings."""
+
+from ._ceiling import noise_ceiling
+from ._correction import fdr_p_values, max_p_values
+from ._correlation import Bootstrap, Observed, bootstrap_weights
+from ._null import CorrelationNull, CorrelationTest, Permutations
+
+__all__ = [
+    "Bootstrap",
+    "CorrelationNull",
+    "CorrelationTest",
+    "Observed",
+    "Permutations",
+    "bootstrap_weights",
+    "fdr_p_values",
+    "max_p_values",
+    "noise_ceiling",
+]

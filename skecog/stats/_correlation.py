@@ -1,0 +1,149 @@
+"""Correlate one set of responses with many sets of predictions."""
+
+import numpy as np
+
+
+class Observed:
+    """Responses, prepared once for correlation with the predictions of many models.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n_samples, n_targets)
+        Responses. NaN marks an absent one, which is left out of its target's r.
+
+    Attributes
+    ----------
+    unit : ndarray of shape (n_samples, n_targets)
+        The columns with mean 0 and length 1, in float32, and 0 where absent or constant.
+
+    Examples
+    --------
+    >>> observed = Observed(np.array([[1.0], [2.0], [np.nan], [4.0]]))
+    >>> observed.correlate(np.array([[2.0], [4.0], [0.0], [8.0]])).round(4)
+    array([1.], dtype=float32)
+    """
+
+    def __init__(self, values: np.ndarray) -> None:
+        absent = np.isnan(values)
+        self._present = ~absent if absent.any() else None
+        if self._present is not None:
+            values = values - values[self._present.argmax(axis=0), np.arange(values.shape[1])]
+            values[absent] = 0
+            values -= values.sum(axis=0) / self._present.sum(axis=0).clip(min=1)
+            values[absent] = 0
+        self.unit = unit_columns(values)
+
+    def correlate(self, predicted: np.ndarray) -> np.ndarray:
+        """Pearson's r of each target; 0 where either side is constant.
+
+        Parameters
+        ----------
+        predicted : ndarray of shape (n_samples, n_targets)
+            Finite predictions.
+
+        Returns
+        -------
+        ndarray of shape (n_targets,)
+        """
+        unit = unit_columns(predicted)
+        return np.einsum("ij,ij->j", self.unit, unit) * self.gain(unit)
+
+    def gain(self, unit: np.ndarray) -> np.ndarray:
+        """The factor from r with absent responses at their mean to r without them.
+
+        Parameters
+        ----------
+        unit : ndarray of shape (n_samples, n_targets)
+            Predictions with mean 0 and length 1.
+
+        Returns
+        -------
+        ndarray of shape (n_targets,)
+        """
+        if self._present is None:
+            return np.ones(unit.shape[1], np.float32)
+        kept, counts = unit * self._present, self._present.sum(axis=0, dtype=np.float32).clip(min=1)
+        return _inverse_root((kept**2).sum(axis=0) - kept.sum(axis=0) ** 2 / counts, 1e-6)
+
+
+class Bootstrap:
+    """Pearson's r in bootstrap samples, with absent responses at their mean.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n_samples, n_targets)
+        Responses.
+    weights : ndarray of shape (n_resamples, n_samples)
+        From `bootstrap_weights`.
+
+    Examples
+    --------
+    >>> y = np.arange(20.0)[:, None]
+    >>> Bootstrap(y, bootstrap_weights(20, 3, random_state=0)).correlate(-y).round(3).ravel()
+    array([-1., -1., -1.], dtype=float32)
+    """
+
+    def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
+        self._unit, self._weights = Observed(values).unit, weights
+        self._mean, self._scale = _moments(self._unit, weights)
+
+    def correlate(self, predicted: np.ndarray) -> np.ndarray:
+        """Correlate the predictions with the responses in each resample.
+
+        Parameters
+        ----------
+        predicted : ndarray of shape (n_samples, n_targets)
+            Finite predictions.
+
+        Returns
+        -------
+        ndarray of shape (n_resamples, n_targets)
+        """
+        unit = unit_columns(predicted)
+        mean, scale = _moments(unit, self._weights)
+        return (self._weights @ (unit * self._unit) - mean * self._mean) * scale * self._scale
+
+
+def bootstrap_weights(
+    n_samples: int, n_resamples: int, random_state: int | np.random.Generator | None = None
+) -> np.ndarray:
+    """The share of each sample in draws with replacement.
+
+    Parameters
+    ----------
+    n_samples : int
+        Size of the data, and of each draw.
+    n_resamples : int
+        Number of draws.
+    random_state : int or Generator, optional
+        Seed.
+
+    Returns
+    -------
+    ndarray of shape (n_resamples, n_samples)
+        float32; each row adds up to 1.
+
+    Examples
+    --------
+    >>> bootstrap_weights(4, 2, random_state=0).sum(axis=1)
+    array([1., 1.], dtype=float32)
+    """
+    draws = np.random.default_rng(random_state).integers(n_samples, size=(n_resamples, n_samples))
+    return np.array([np.bincount(row, minlength=n_samples) for row in draws], "f4") / n_samples
+
+
+def unit_columns(values: np.ndarray) -> np.ndarray:
+    """Columns of mean 0 and length 1 in float32. A constant one becomes exactly 0."""
+    unit = np.subtract(values, values[0], dtype=np.result_type(values, np.float32))
+    unit -= np.full(len(unit), 1 / len(unit), unit.dtype) @ unit
+    unit *= _inverse_root(np.einsum("ij,ij->j", unit, unit), 0)
+    return unit.astype(np.float32, copy=False)
+
+
+def _moments(unit: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = weights @ unit
+    return mean, _inverse_root(weights @ unit**2 - mean**2, 1e-5 / len(unit))
+
+
+def _inverse_root(values: np.ndarray, floor: float) -> np.ndarray:
+    return 1 / np.sqrt(np.where(values > floor, values, np.inf))

@@ -1,0 +1,178 @@
+"""Check a study's inputs, and line them up with one row per stimulus."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import clone
+from sklearn.utils import check_array
+
+from ..images import Images, read_images
+from ..model_selection import repeat_groups
+from ..trials import average_repeats, find_absent, read_trials, unwrap
+
+
+@dataclass(frozen=True)
+class StudyData:
+    """Responses, and the images or features that go with their rows."""
+
+    responses: xr.DataArray  # (trial, ...), one row per stimulus
+    trials: xr.DataArray | None  # the single trials, if any stimulus was repeated
+    rows: np.ndarray  # for each row as given, its row in `responses`
+    pictures: np.ndarray  # for each stimulus, a code that equal images share
+    images: Images | None  # with `network`
+    network: Any  # an unfitted CNNFeatures, or None
+    matrices: Mapping[str, np.ndarray] | None  # in place of both
+
+    def features(self) -> Mapping[str, np.ndarray]:
+        """Each layer's matrix. With a network, this is the slow step."""
+        if self.matrices is not None:
+            return self.matrices
+        network = clone(self.network)
+        values = network.fit_transform(self.images)
+        return {name: values[:, columns] for name, columns in network.layer_slices_.items()}
+
+    def describe(self) -> dict[str, Any] | None:
+        """The network's settings that affect the result, in plain values."""
+        if (network := self.network) is None:
+            return None
+        model = network.model if isinstance(network.model, str) else type(network.model).__name__
+        names = ("pool_size", "image_size", "precision")
+        return {"model": model} | {n: np.asarray(getattr(network, n)).tolist() for n in names}
+
+
+def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> StudyData:
+    """Do everything that needs no long computation."""
+    trials, ids = _read_responses(responses, stimulus)
+    if isinstance(features, Mapping):
+        matrices, network, images = _read_matrices(features), None, None
+        n_shown = len(next(iter(matrices.values())))
+    else:
+        matrices, network = None, _read_network(features, images)
+        images = read_images(
+            images, image_shape=network.image_shape, value_range=network.value_range
+        )
+        n_shown = len(images)
+
+    shown = _match(ids, len(trials), n_shown)
+    repeated = ids is not None and len(set(ids.tolist())) < len(ids)
+    if images is not None:
+        same = images.distinct()[1][shown]
+    elif ids is None or (repeated and n_shown == len(trials)):
+        same = _equal_in_all_layers(matrices or {})
+    else:
+        same = shown
+    ids = same if ids is None else ids
+    rows = pd.factorize(ids, sort=True)[0]
+    first = np.unique(rows, return_index=True)[1]
+    if (differs := same[first][rows] != same).any():
+        raise ValueError(
+            f"Trial {differs.argmax()} has another image (or other features) than an earlier "
+            f"trial of stimulus {ids[differs].tolist()[0]!r}. Pass one for each trial, in the "
+            "trials' order, or one for each stimulus."
+        )
+
+    trials = trials.assign_coords(stimulus=("trial", ids))
+    if len(first) < len(trials):
+        means, singles = average_repeats(trials), trials
+    else:
+        means, singles, rows, first = trials, None, np.arange(len(ids)), np.arange(len(ids))
+        read = read_trials(means)
+        find_absent(read.read(), read.layout, name="responses")
+    kept = shown[first]
+    if matrices is not None and not np.array_equal(kept, np.arange(n_shown)):
+        matrices = {name: values[kept] for name, values in matrices.items()}
+    images = None if images is None else images.take(kept)
+    pictures = pd.factorize(same[first])[0]
+    return StudyData(means, singles, rows, pictures, images, network, matrices)
+
+
+def _read_responses(responses: Any, stimulus: Any) -> tuple[xr.DataArray, np.ndarray | None]:
+    responses = unwrap(responses)
+    if isinstance(responses, xr.DataArray) and responses.ndim == 1:
+        responses = responses.expand_dims("channel", axis=1)
+    elif np.ndim(responses) == 1:
+        responses = np.asarray(responses)[:, None]
+    read = read_trials(responses, name="responses")
+    if not read.layout.labelled:
+        dims = ["window" if dim == "time" else dim for dim in read.layout.dims]
+        responses = xr.DataArray(read.values, dims=["trial", *dims])
+    subjects = read.get("subject")
+    if subjects is not None and len(np.unique(subjects)) > 1:
+        raise ValueError(
+            "responses stacks subjects, whose electrodes differ. Run one study for each subject."
+        )
+    ids = read.get("stimulus") if stimulus is None else np.asarray(stimulus)
+    if ids is not None and (ids.shape != (len(read),) or pd.isna(ids).any()):
+        raise ValueError(
+            f"stimulus must give an id to each of the {len(read)} rows of responses. Drop the "
+            "trials that have none."
+        )
+    return responses, ids
+
+
+def _read_network(features: Any, images: Any) -> Any:
+    if images is None:
+        raise ValueError(
+            "images=None needs features as a mapping from layer to matrix. Pass that, or images."
+        )
+    from ..features import CNNFeatures  # loads torch, which a study of matrices does without
+
+    if features is not None and not isinstance(features, CNNFeatures):
+        raise ValueError(
+            f"features is a {type(features).__name__}. Pass a CNNFeatures, or a mapping from "
+            'layer to matrix such as {"pixels": matrix}.'
+        )
+    return CNNFeatures() if features is None else clone(features)
+
+
+def _read_matrices(features: Mapping[Any, Any]) -> dict[str, np.ndarray]:
+    matrices = {}
+    for name, values in features.items():
+        values = check_array(
+            values, dtype=[np.float64, np.float32], allow_nd=True, input_name=f"features[{name!r}]"
+        )
+        matrices[str(name)] = values.reshape(len(values), -1)
+    lengths = {name: len(values) for name, values in matrices.items()}
+    if len(set(lengths.values())) != 1 or len(matrices) < len(features):
+        raise ValueError(
+            f"features has the layers and rows {lengths}. Pass one or more layers, with distinct "
+            "names and equally many rows."
+        )
+    return matrices
+
+
+def _equal_in_all_layers(matrices: Mapping[str, np.ndarray]) -> np.ndarray:
+    codes = None
+    for values in sorted(matrices.values(), key=lambda values: -values.shape[1]):
+        found = repeat_groups(values)
+        codes = found if codes is None else pd.factorize(codes * len(found) + found)[0]
+        if codes.max() == len(codes) - 1:
+            break
+    assert codes is not None
+    return codes
+
+
+def _match(ids: np.ndarray | None, n_trials: int, n_shown: int) -> np.ndarray:
+    """For each row of the responses, the number of its image."""
+    numbered = ids is not None and ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < n_shown
+    if n_shown == n_trials:
+        in_order = np.arange(n_trials)
+        if ids is not None and numbered and len(set(ids)) == n_trials and (ids != in_order).any():
+            raise ValueError(
+                "The stimulus ids of responses are shuffled, so the images (or features) may be "
+                "in the order of the rows or of the ids. For the first, pass "
+                f"stimulus=np.arange({n_trials}); for the second, responses.sortby('stimulus')."
+            )
+        return in_order
+    if ids is not None:
+        codes = pd.factorize(ids, sort=True)[0]
+        if numbered or codes.max() + 1 == n_shown:
+            return ids if numbered else codes
+    raise ValueError(
+        f"There are {n_shown} images (or rows of features) for {n_trials} rows of responses. Pass "
+        "one for each row, or label the responses with a stimulus that indexes the images."
+    )

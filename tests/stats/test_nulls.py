@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from skecog.stats import (
+    Bootstrap,
+    CorrelationNull,
+    Observed,
+    Permutations,
+    bootstrap_weights,
+    fdr_p_values,
+    max_p_values,
+)
+
+
+def pearson(a, b):
+    return stats.pearsonr(a, b, axis=0).statistic
+
+
+@given(st.integers(4, 70), st.integers(1, 150), st.sampled_from([None, "cpu"]))
+def test_the_fourier_null_equals_explicit_permutations(n, n_permutations, device):
+    y, predicted = np.random.default_rng(n).exponential(size=(2, n, 11))
+    permutations = Permutations(n, n_permutations, random_state=0)
+    indices = permutations.indices()
+    assert (np.sort(indices) == np.arange(n)).all()
+    assert len(indices) == n_permutations
+    r, null = pearson(y, predicted), np.array([pearson(y[i], predicted) for i in indices])
+    found = CorrelationNull(y, permutations, device).test(predicted)
+    np.testing.assert_allclose(found.r, r, atol=2e-6)
+    np.testing.assert_allclose(found.threshold, null.max(axis=0), atol=2e-6)
+    np.testing.assert_allclose(found.maxima, null.max(axis=1), atol=2e-6)
+    expected = (1 + (null >= r - 1e-5).sum(axis=0)) / (1 + n_permutations)
+    np.testing.assert_array_equal(found.p_value, expected)
+
+
+@pytest.mark.parametrize("n", [12, 101, 256])
+def test_p_values_are_uniform_even_for_skewed_data(n):
+    y, predicted = np.random.default_rng(0).lognormal(size=(2, n, 4000))
+    p = CorrelationNull(y, Permutations(n, 199, random_state=0)).test(predicted).p_value
+    counts = np.histogram(p, np.arange(0.0025, 1.01, 0.05))[0]
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
+def test_the_null_follows_theory_whatever_the_order_of_the_samples():
+    # Both drift. Plain circular shifts would keep that; permutations must not.
+    y = predicted = np.linspace(0, 1, 200)[:, None]
+    null = CorrelationNull(y, Permutations(200, 2000, random_state=0)).test(predicted).maxima
+    assert null.std() == pytest.approx(199**-0.5, rel=0.07)
+
+
+def test_constant_and_absent_responses():
+    rng = np.random.default_rng(0)
+    y, predicted = rng.normal(size=(2, 40, 4))
+    y[:, 0], y[:, 1], y[::3, 2], predicted[:, 3] = 0.1, np.nan, np.nan, 0.7
+    kept = ~np.isnan(y[:, 2])
+    expected = [0, 0, pearson(y[kept, 2], predicted[kept, 2]), 0]
+    found = CorrelationNull(y, Permutations(40, 50, random_state=0)).test(predicted)
+    np.testing.assert_allclose(found.r, expected, atol=1e-6)
+    np.testing.assert_allclose(Observed(y).correlate(predicted), expected, atol=1e-6)
+    assert found.p_value[[0, 1, 3]].tolist() == [1, 1, 1]
+
+
+def test_bootstrap_equals_resampling():
+    y, predicted = np.random.default_rng(0).normal(size=(2, 30, 5))
+    weights = bootstrap_weights(30, 7, random_state=0)
+    draws = [np.repeat(np.arange(30), np.round(30 * row).astype(int)) for row in weights]
+    expected = [pearson(y[rows], predicted[rows]) for rows in draws]
+    np.testing.assert_allclose(Bootstrap(y, weights).correlate(predicted), expected, atol=1e-5)
+
+
+@given(st.integers(0, 99))
+def test_corrections_match_their_definitions(seed):
+    rng = np.random.default_rng(seed)
+    r, maxima = rng.integers(10, size=(3, 4)) / 10, rng.integers(10, size=19) / 10
+    expected = (1 + (maxima >= r[..., None]).sum(axis=-1)) / 20
+    np.testing.assert_array_equal(max_p_values(r, maxima), expected)
+    p = rng.random((3, 4)) ** 4
+    ranked = np.sort(p, axis=None)
+    cut = ranked[ranked <= 0.05 * np.arange(1, 13) / 12].max(initial=-1)
+    np.testing.assert_array_equal(fdr_p_values(p) <= 0.05, p <= cut)
