@@ -59,6 +59,7 @@ def fetch_macaque_v4(
     -------
     Bunch
         images : uint8 array of shape (n_images, 112, 112, 3)
+            The photographs.
         responses : DataArray of shape (trial, channel)
             Spikes in 100 ms. Its ``stimulus`` coordinate indexes `images`.
         DESCR : str

@@ -12,7 +12,7 @@ from ._into import Into
 from ._kernel import Block, Kernel
 from ._leads import Lead, find_leads, not_neural
 from ._montage import Grid, check_shape, pair_neighbours
-from ._reference import Channels, bad_mask, index_of
+from ._reference import Channels, bad_mask, index_of, summarise
 from ._step import Step
 from ._stream import Stream
 
@@ -93,7 +93,8 @@ class BipolarReref(Step):
         if not pairs:
             raise ValueError(
                 f"BipolarReref finds no pair among these n_features={len(unused)} channels: "
-                f"{excluded}. Pass pairs=[(anode, cathode), ...], or use CommonAverageReref."
+                f"{summarise(excluded)}. Pass pairs=[(anode, cathode), ...], or use "
+                "CommonAverageReref."
             )
         labels = channels.labels
         self._pairs, self.excluded_ = np.array(pairs), excluded

@@ -9,7 +9,7 @@ from ..trials import Layout
 from ._into import Into
 from ._kernel import Block, Kernel
 from ._leads import find_leads, not_neural
-from ._reference import Channels, bad_mask
+from ._reference import Channels, bad_mask, summarise
 from ._step import Step
 from ._stream import Stream
 
@@ -70,7 +70,8 @@ class CommonAverageReref(Step):
         if not group_of:
             raise ValueError(
                 f"CommonAverageReref(per_lead={self.per_lead}) finds no two channels to average: "
-                f"{channels.by_label(reasons)}. State their types with as_trials(channel_type=...)."
+                f"{summarise(channels.by_label(reasons))}. State their types with "
+                "as_trials(channel_type=...)."
             )
         self._kept = np.array(sorted(group_of))
         self._group = np.unique([group_of[c] for c in self._kept], return_inverse=True)[1]

@@ -67,6 +67,17 @@ def index_of(channel: Any, labels: list[Any], parameter: str) -> int:
     )
 
 
+def summarise(excluded: dict[Any, str]) -> str:
+    """Each reason once, with its first few channels."""
+    groups: dict[str, list[str]] = {}
+    for channel, reason in excluded.items():
+        groups.setdefault(reason, []).append(str(channel))
+    return "; ".join(
+        f"{', '.join(names[:4])}{', ...' if names[4:] else ''} ({reason})"
+        for reason, names in groups.items()
+    )
+
+
 def bad_mask(layout: Layout) -> np.ndarray:
     """Which channels the labels mark as bad."""
     bad = layout.get("bad")
