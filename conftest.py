@@ -1,6 +1,7 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import os
+import signal
 from pathlib import Path
 
 import matplotlib
@@ -25,3 +26,40 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SKECOG_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A client of two Dask workers on loopback."""
+    from distributed import Client, LocalCluster
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as workers, Client(workers) as client:
+        yield client
+
+
+@pytest.fixture
+def kill_a_worker(cluster, tmp_path):
+    """Call it, and the first of `cluster`'s workers to start a second task kills itself.
+
+    It returns a path, which exists once that has happened.
+    """
+    from distributed import WorkerPlugin
+
+    marker = tmp_path / "killed"
+
+    class KillOnce(WorkerPlugin):  # local, so that it travels by value
+        started = 0
+
+        def transition(self, key, start, finish, **details):
+            self.started += finish == "executing" and str(key).startswith("batch")
+            if self.started == 2 and not marker.exists():
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def arm():
+        cluster.register_plugin(KillOnce(), name="killer")
+        return marker
+
+    cluster.wait_for_workers(2)
+    return arm

@@ -71,7 +71,8 @@ def v4(pool_size: int) -> None:
 
 if __name__ == "__main__":
     print(
-        f"Notch error: {notch_error_db():.1f} dB; sosfiltfilt {notch_error_db(signal.sosfiltfilt):.1f} dB"
+        f"Notch error: {notch_error_db():.1f} dB; "
+        f"sosfiltfilt {notch_error_db(signal.sosfiltfilt):.1f} dB"
     )
     gamma_peak()
     v4(pool_size=1)

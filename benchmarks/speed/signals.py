@@ -10,7 +10,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
-
 from skecog.preprocessing._wavelets import plan_bands
 
 from ..harness import DENSE, HEADSET, THESIS, Case, relative_error

@@ -13,6 +13,8 @@ from ._spectrum import Spectrum
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
 
+_EXHAUSTIVE = 24  # the most penalties that are all tried in folds
+
 
 class Validation(Protocol):
     def errors(self, Y: np.ndarray, y: Array, z: Array) -> Array:
@@ -96,7 +98,7 @@ class KFolds:
         standardize: bool,
         device: str | None,
     ) -> None:
-        self.folds = []
+        self.folds, self.n_alphas = [], len(alphas)
         for train, test in folds:
             design = Design(X[train], np.unique(groups[train], return_inverse=True)[1], standardize)
             spectrum = Spectrum(design.x, design.root, device)
@@ -105,10 +107,23 @@ class KFolds:
             self.folds.append((train, test, design, spectrum, projected, inverse))
 
     def errors(self, Y: np.ndarray, y: Array, z: Array) -> Array:
-        return sum(
-            namespace(y).stack([_squares((projected * w) @ rotated - truth) for w in inverse.T])
-            for _, projected, inverse, rotated, truth in self._prepare(Y)
-        )
+        folds = list(self._prepare(Y))
+        errors = np.full((self.n_alphas, Y.shape[1]), np.inf)
+
+        def attempt(choice: np.ndarray) -> None:
+            gaps = (p @ (rotated * inverse[:, choice]) - t for _, p, inverse, rotated, t in folds)
+            errors[choice, np.arange(Y.shape[1])] = to_numpy(sum(map(_squares, gaps)))
+
+        # Each penalty costs a matrix product, so a fine grid is first crossed in strides, and
+        # then each target closes in on its own best.
+        stride = 1 if self.n_alphas <= _EXHAUSTIVE else 4
+        for i in range(0, self.n_alphas, stride):
+            attempt(np.array([i]))
+        while stride := stride // 2:
+            best = errors.argmin(axis=0)
+            attempt((best - stride).clip(min=0))
+            attempt((best + stride).clip(max=self.n_alphas - 1))
+        return errors
 
     def residuals(self, Y: np.ndarray, choice: np.ndarray) -> np.ndarray:
         residuals = np.full(Y.shape, np.nan, Y.dtype)

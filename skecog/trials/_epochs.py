@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from ._layout import AXES
+from ._layout import AXES, Coords, Layout
 
 
 def is_epochs(data: Any) -> bool:
@@ -22,7 +21,7 @@ def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:
     coords = {
         "channel": np.array(info["ch_names"]),
         "channel_type": np.array(info.get_channel_types()),
-        "bad": np.isin(info["ch_names"], info["bads"]),
+        "bad": np.array([name in info["bads"] for name in info["ch_names"]]),
     }
     positions = np.array([channel["loc"][:3] for channel in info["chs"]])
     positions[~positions.any(axis=1)] = np.nan  # older files store zeros for "unknown"
@@ -31,30 +30,34 @@ def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:
     return {name: ("channel", values) for name, values in coords.items()}
 
 
-def from_epochs(epochs: Any) -> xr.DataArray:
-    """Label the data of an Epochs or a list of them. One loaded Epochs is not copied."""
+def from_epochs(epochs: Any) -> tuple[np.ndarray, Layout, Coords]:
+    """The values, layout and trial labels of Epochs or a list. One loaded Epochs is not copied."""
     # Loading drops rejected epochs in place, so it is done on a copy.
     parts = [
         part if part.preload else part.copy().load_data()
         for part in (epochs if isinstance(epochs, list) else [epochs])
     ]
     first = parts[0]
-    if any(p.ch_names != first.ch_names or not np.array_equal(p.times, first.times) for p in parts):
+    if not all(
+        p.ch_names == first.ch_names and np.array_equal(p.times, first.times) for p in parts[1:]
+    ):
         raise ValueError(
             "The Epochs in this list differ in channels or times. Use stack_subjects to combine "
             "different recordings."
         )
-    values = [part.get_data(copy=False, verbose=False) for part in parts]
-    coords = channel_coords(first.info) | {"time": ("time", first.times)}
-    if all(part.metadata is not None for part in parts):
-        table = pd.concat([part.metadata for part in parts])
-        taken = {*AXES, *coords, "x", "y", "z"}
-        for name, column in table.items():
-            coords[f"trial_{name}" if name in taken else str(name)] = ("trial", column.to_numpy())
+    values = [part.get_data(copy=False) for part in parts]
+    shared = {name: ((dim,), labels) for name, (dim, labels) in channel_coords(first.info).items()}
+    shared["time"] = (("time",), first.times)
     line_freq = first.info["line_freq"]
-    return xr.DataArray(
-        values[0] if len(values) == 1 else np.concatenate(values),
-        dims=("trial", "channel", "time"),
-        coords=coords,
-        attrs={"line_freq": line_freq} if line_freq else {},
-    )
+    attrs = {"line_freq": line_freq} if line_freq else {}
+    layout = Layout(("channel", "time"), values[0].shape[1:], shared, attrs, labelled=True)
+    coords: Coords = {}
+    if all(part.metadata is not None for part in parts):
+        table = pd.concat([part.metadata for part in parts]) if parts[1:] else first.metadata
+        taken = {*AXES, *shared, "x", "y", "z"}
+        for name, column in table.items():
+            coords[f"trial_{name}" if name in taken else str(name)] = (
+                ("trial",),
+                column.to_numpy(),
+            )
+    return values[0] if len(values) == 1 else np.concatenate(values), layout, coords

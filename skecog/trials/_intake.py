@@ -15,7 +15,8 @@ from ._layout import AXES, Layout
 def unwrap(X: Any) -> Any:
     """Turn Epochs or a DataArray into a DataArray in the usual axis order; pass the rest on."""
     if is_epochs(X):
-        return from_epochs(X)
+        values, layout, coords = from_epochs(X)
+        return layout.wrap(values, coords)
     if not isinstance(X, xr.DataArray) or X.ndim == 0:
         return X
     if "trial" not in X.dims:

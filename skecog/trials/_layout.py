@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 AXES = ("trial", "channel", "freq", "time", "window")
-Coords = Mapping[str, tuple[tuple[str, ...], np.ndarray]]
+Coords = dict[str, tuple[tuple[str, ...], np.ndarray]]
 Interval = tuple[float | None, float | None]
 
 _ROUNDING = 0.01  # of a sample

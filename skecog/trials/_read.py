@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 from sklearn.utils import check_array
 
+from ._epochs import from_epochs, is_epochs
 from ._intake import unwrap
-from ._layout import Layout
+from ._layout import Coords, Layout
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Trials:
 
     values: Any
     layout: Layout
-    coords: dict[str, tuple[tuple[str, ...], np.ndarray]]
+    coords: Coords
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -59,6 +60,8 @@ def read_trials(
 
     `columns` names the second axis of a plain 2-D array. Use `find_absent` on what you read.
     """
+    if is_epochs(X):
+        return Trials(*from_epochs(X))
     X = unwrap(X)
     values = X.data if isinstance(X, xr.DataArray) else X
     is_array = isinstance(values, np.ndarray) or hasattr(values, "dask")

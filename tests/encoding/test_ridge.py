@@ -58,6 +58,14 @@ def test_each_way_of_choosing_alpha_follows_its_definition(p):
     assert_array_equal(chosen(None), best((Y - H @ Y) / (60 - np.trace(H)) for H in hats))
 
 
+def test_a_fine_grid_is_searched_to_its_best_in_folds():
+    X, Y = problem(60, 30, 20)
+    grid = np.logspace(-3, 5, 33)
+    errors = [((Y - cross_val_predict(Ridge(a), X, Y, cv=3)) ** 2).sum(axis=0) for a in grid]
+    encoder = se.RidgeEncoder(grid, cv=KFold(3), standardize=False).fit(X, Y)
+    assert_array_equal(encoder.alpha_, grid[np.argmin(errors, axis=0)])
+
+
 @pytest.mark.parametrize("p", [5, 50])
 def test_held_out_residuals_leave_out_whole_stimuli(p):
     rows = np.r_[:20, :10, :3]

@@ -1,0 +1,67 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+here = Path(__file__).parent
+version = re.search(r'__version__ = "(.+)"', (here / "skecog/__init__.py").read_text())[1]
+
+io = ["mne>=1.8", "mne-bids>=0.16", "pymatreader>=1.0"]
+cluster = ["dask[array,distributed]>=2024.12"]
+writers = ["edfio", "eeglabio", "pybv"]  # tests and examples write the files that they read
+benchmarks = [*io, "himalaya", "pyriemann", "rdata"]
+test = [*benchmarks, *cluster, *writers, "hypothesis", "pytest>=8", "pytest-xdist"]
+doc = [*io, *writers, "numpydoc", "pydata-sphinx-theme", "sphinx", "sphinx-gallery"]
+
+setup(
+    name="skecog",
+    version=version,
+    description="Relate images to ECoG, sEEG and EEG with scikit-learn pipelines",
+    long_description=(here / "README.rst").read_text(encoding="utf-8"),
+    long_description_content_type="text/x-rst",
+    license="BSD-3-Clause",
+    packages=find_packages(include=["skecog", "skecog.*"]),
+    package_data={"": ["*.pyi", "py.typed", "templates/*.html"]},
+    python_requires=">=3.11",
+    install_requires=[
+        "array-api-compat>=1.12",
+        "h5netcdf>=1.4",
+        "h5py>=3.11",
+        "jinja2>=3.1",
+        "joblib>=1.4",
+        "lazy-loader>=0.4",
+        "matplotlib>=3.10",
+        "natsort>=8.4",
+        "numpy>=2.1",
+        "pandas>=2.2",
+        "pillow>=11",
+        "platformdirs>=4",
+        "pooch>=1.8",
+        "psutil>=6",
+        "safetensors>=0.4",
+        "scikit-image>=0.24",
+        "scikit-learn>=1.6",
+        "scipy>=1.14",
+        "skorch>=1.1",
+        "threadpoolctl>=3.5",
+        "timm>=1.0.12",
+        "torch>=2.5",
+        "torchvision>=0.20",
+        "tqdm>=4.66",
+        "xarray>=2024.11",
+    ],
+    extras_require={
+        "io": io,
+        "cluster": cluster,
+        "benchmarks": benchmarks,
+        "test": test,
+        "doc": doc,
+        "dev": [*test, *doc, "build", "import-linter", "mypy", "ruff"],
+    },
+    classifiers=[
+        "Intended Audience :: Science/Research",
+        "Programming Language :: Python :: 3",
+        "Topic :: Scientific/Engineering",
+        "Typing :: Typed",
+    ],
+)

@@ -1,0 +1,169 @@
+"""What every estimator promises. scikit-learn's own checks use only 2-D data, so ours follow."""
+
+import pickle
+
+import mne
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, permutation_test_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import skecog as se
+
+ESTIMATORS = sorted(
+    name
+    for name in se.__all__
+    if isinstance(item := getattr(se, name), type) and issubclass(item, BaseEstimator)
+)
+TIMING = {"sfreq": 200, "tmin": 0}
+ROWS = {"image_shape": (1, -1), "value_range": None}
+NETWORK = {"model": "resnet18", "layers": "layer1", "image_size": 16, "cache": False}
+FREQS = [10.0, 20.0]
+# These settings only adapt sizes, or say what a plain array does not.
+INSTANCES = {
+    "BandAverage": se.BandAverage({"low": (0, 15)}, freqs=10.0),
+    "BandedRidgeEncoder": se.BandedRidgeEncoder(2, n_iter=5),
+    "BandpassFilter": se.BandpassFilter(5, 60, sfreq=200),
+    "BaselineDB": se.BaselineDB((None, 0), **TIMING),
+    "BaselineZScore": se.BaselineZScore((None, None), **TIMING),
+    "Batched": se.Batched(
+        make_pipeline(se.NotchFilter(50, sfreq=200), se.MorletAmplitude(FREQS, sfreq=200))
+    ),
+    "BipolarReref": se.BipolarReref(),
+    "CNNFeatures": se.CNNFeatures(**NETWORK, **ROWS),
+    "CommonAverageReref": se.CommonAverageReref(),
+    "Crop": se.Crop((0.005, None), **TIMING),
+    "Flatten": se.Flatten(),
+    "ImageIdentifier": se.ImageIdentifier(se.CNNFeatures(**NETWORK), **ROWS),
+    "ImageReconstructor": se.ImageReconstructor(max_epochs=1, width=2, random_state=0, **ROWS),
+    "MorletAmplitude": se.MorletAmplitude(FREQS, sfreq=200),
+    "NotchFilter": se.NotchFilter(50, sfreq=200),
+    "PerSubject": se.PerSubject(LogisticRegression()),
+    "RejectArtifacts": se.RejectArtifacts(),
+    "Resample": se.Resample(100, sfreq=200),
+    "RidgeEncoder": se.RidgeEncoder(),
+    "SetDecoder": se.SetDecoder(max_epochs=2, random_state=0),
+    "WindowAverage": se.WindowAverage([(0, None)], **TIMING),
+}
+TRANSFORMERS = [name for name in INSTANCES if hasattr(INSTANCES[name], "transform")]
+STEPS = [name for name in TRANSFORMERS if name != "CNNFeatures"]
+N = 36
+LABELS = np.arange(N) % 2
+STIMULUS = np.arange(N) % 18
+
+pytestmark = pytest.mark.filterwarnings("ignore:Baseline.*flat")
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_scikit_learns_checks(name):
+    results = check_estimator(INSTANCES[name], on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) >= 44
+
+
+def example(name, form):
+    """An estimator, and data in which the class is planted."""
+    rng, estimator = np.random.default_rng(0), clone(INSTANCES[name])
+    if "image_shape" in estimator.get_params():
+        estimator.set_params(image_shape=None, value_range=(0, 1))
+    if name == "PerSubject":
+        estimator.set_params(estimator=make_pipeline(se.Flatten(), LogisticRegression()))
+    images = rng.random((18, 8, 8, 3))[STIMULUS] * (0.4 + 0.6 * LABELS[:, None, None, None])
+    if name == "CNNFeatures":
+        return estimator, images, LABELS
+    wave = np.sin(np.arange(40) * np.pi / 10) * [[1], [0], [3], [0]]
+    X = 20 + rng.normal(size=(N, 4, 40)) + 3 * wave * LABELS[:, None, None]
+    labels = {"channels": ["A1", "A2", "A3", "A4"], "stimulus": STIMULUS}
+    if name == "BandAverage":
+        X, labels = np.stack([X, X], axis=2), labels | {"freqs": [0.0, 10.0]}
+    if form != "array":
+        X = se.as_trials(X, **TIMING, **labels)
+    if form == "Epochs" and X.ndim == 3:
+        info = mne.create_info(labels["channels"], 200.0, "ecog")
+        X = mne.EpochsArray(X.values, info, metadata=X.stimulus.to_dataframe("s"), verbose=False)
+    if name.startswith("Image"):
+        return estimator, X, images
+    if name.endswith("Encoder"):
+        return estimator, X, rng.normal(size=(N, 2, 3)) + 4 * LABELS[:, None, None]
+    return estimator, X, LABELS
+
+
+def output(estimator, X):
+    methods = ("transform", "predict_proba", "decision_function", "predict")
+    return np.asarray(next(getattr(estimator, m) for m in methods if hasattr(estimator, m))(X))
+
+
+def values(X):
+    return X.get_data() if isinstance(X, mne.BaseEpochs) else np.array(X)
+
+
+@pytest.mark.parametrize("form", ["array", "labelled", "Epochs"])
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_the_contract_holds_beyond_two_dimensions(name, form):
+    estimator, X, y = example(name, form)
+    before = values(X), values(y)
+    expected = output(estimator.fit(X, y), X)
+    assert len(expected) == N
+    assert np.isfinite(expected).all()
+    assert expected.std(axis=0).any()
+
+    def same(result, rows=slice(None)):
+        assert_allclose(result, expected[rows], rtol=1e-5, atol=1e-6 * np.abs(expected).max())
+
+    same(output(pickle.loads(pickle.dumps(estimator)), X))
+    same(output(clone(estimator).fit(X, y), X))
+    for rows in ([5], [7, 2, 30], np.arange(N)[::-1]):
+        same(output(estimator, X[rows]), rows)
+    estimator.fit(X[:20], y[:20])
+    same(output(estimator.fit(X, y), X))
+    assert_array_equal(values(X), before[0])
+    assert_array_equal(y, before[1])
+
+
+@pytest.mark.parametrize("form", ["array", "labelled"])
+@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name != "CNNFeatures"])
+def test_another_trailing_shape_and_stray_nan_are_refused(name, form):
+    estimator, X, y = example(name, form)
+    estimator.fit(X, y)
+    with pytest.raises(ValueError, match="fit"):
+        output(estimator, X[..., :-1])
+    X[3, 2, ..., 5] = np.nan
+    with pytest.raises(ValueError, match=r"trial 3, channel (2|A3)"):
+        output(estimator, X)
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_keeps_type_labels_and_absent_channels(name):
+    step, X, _ = example(name, "labelled")
+    X = X.astype("f4")
+    X[4, 3] = np.nan
+    result = step.set_output(transform="default").fit_transform(X)
+    assert result.dtype == np.float32
+    assert_array_equal(result.stimulus, STIMULUS)
+    assert_array_equal(result.isnull().values.reshape(N, -1).any(axis=1), np.arange(N) == 4)
+    plain = clone(step).fit_transform(X.values)
+    assert type(plain) is np.ndarray
+    assert_allclose(plain, result, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_in_a_parallel_search_and_a_permutation_test(name):
+    estimator, X, y = example(name, "labelled")
+    if name in TRANSFORMERS:
+        model = make_pipeline(estimator, se.Flatten(), StandardScaler(), LogisticRegression())
+    else:
+        model = make_pipeline(FunctionTransformer(), estimator)
+    step = model.steps[0][0]
+    cv = se.StimulusKFold(3)
+    search = GridSearchCV(model, {step: [model[0]]}, cv=cv, n_jobs=2, error_score="raise")
+    search.fit(X, y, groups=STIMULUS)
+    folds = list(cv.split(X, y, STIMULUS))
+    score, null, _ = permutation_test_score(model, X, y, cv=folds, n_permutations=2)
+    assert score == pytest.approx(search.best_score_, abs=1e-3)
+    assert np.isfinite(null).all()
+    if is_classifier(model) and name != "WindowAverage":  # the planted wave averages to 0
+        assert score > 0.9 > null.mean()
