@@ -19,7 +19,7 @@ def to_device(values: np.ndarray, device: str | None) -> Array:
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise ValueError(f"device={device!r}, but torch finds no GPU. Pass device=None.")
     # torch refuses negative strides and warns of read-only memory.
-    return torch.as_tensor(np.require(values, requirements="CW"), device=device)
+    return torch.as_tensor(np.require(values, requirements=["C", "W"]), device=device)
 
 
 def to_numpy(values: Array) -> np.ndarray:

@@ -88,7 +88,7 @@ class BandedRidgeEncoder(BaseEncoder):
     def _solve(self, X: np.ndarray, Y: np.ndarray, groups: np.ndarray, cv: Any) -> LinearModel:
         if not (isinstance(self.n_iter, numbers.Integral) and self.n_iter >= 1):
             raise ValueError(f"n_iter={self.n_iter!r} must be a whole number, 1 or more.")
-        self.bands_ = _read_bands(self.bands, X.shape[1])
+        self.bands_: dict[Any, np.ndarray] = _read_bands(self.bands, X.shape[1])
         design = Design(X, np.arange(len(X)), self.standardize)
         band_of = np.empty(X.shape[1], int)
         for number, columns in enumerate(self.bands_.values()):

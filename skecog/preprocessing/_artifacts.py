@@ -3,8 +3,7 @@
 import numpy as np
 
 from ..trials import Layout
-from ._into import Into
-from ._kernel import Block, Function, Kernel
+from ._kernel import Block, Function, Into, Kernel
 from ._parameters import positive
 from ._step import Step
 from ._stream import Stream

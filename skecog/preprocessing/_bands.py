@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..trials import Interval, Layout
-from ._into import Into
-from ._kernel import Block, Kernel
+from ._kernel import Block, Into, Kernel
 from ._parameters import positive
 from ._step import Step
 from ._stream import Stream

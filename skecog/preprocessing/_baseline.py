@@ -193,7 +193,7 @@ class _Decibels(_Baselined):
         if self.pooled is None:
             level = baseline.sum(axis=-1, keepdims=True) / baseline.shape[-1]
         else:
-            level = self.pooled[(*block.where[1:], ...)][..., None].astype(baseline.dtype)
+            level = self.pooled[..., None][block.where[1:]].astype(baseline.dtype)
         flat = level == 0
         scale = 1 / (level + flat)
         if self.mean_log:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..trials import Layout
-from ._into import Into
-from ._kernel import Block, Kernel
+from ._kernel import Block, Into, Kernel
 from ._leads import Lead, find_leads, not_neural
 from ._montage import Grid, check_shape, pair_neighbours
 from ._reference import Channels, bad_mask, index_of, summarise

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..trials import Layout
-from ._into import Into
-from ._kernel import Block, Kernel
+from ._kernel import Block, Into, Kernel
 from ._leads import find_leads, not_neural
 from ._reference import Channels, bad_mask, summarise
 from ._step import Step

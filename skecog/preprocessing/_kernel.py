@@ -87,6 +87,21 @@ class Function(Kernel):
         return replace(block, values=self.function(block.values))
 
 
+@dataclass
+class Into(Kernel):
+    """Like `Function`, but it fills a contiguous ``out``, which saves the cheap steps a copy."""
+
+    layout: Layout
+    function: Callable[[Block, np.ndarray], None]
+
+    def apply(self, block: Block, wanted: Mask) -> Block:
+        out = block.out
+        if out is None:
+            out = np.empty((len(block.values), *self.layout.shape), block.values.dtype)
+        self.function(block, out)
+        return replace(block, values=out)
+
+
 def plan(kernels: Sequence[Kernel]) -> list[tuple[Kernel, Mask]]:
     """Pair each kernel with the samples that later ones want from it."""
     wanted: Mask = None

@@ -70,7 +70,7 @@ class NotchFilter(Step):
         width = positive("width", self.width, "hertz")
         count("order", self.order)
         count("n_harmonics", self.n_harmonics)
-        stated = stream.layout.attrs.get("line_freq")
+        stated = stream.layout.attrs.get("line_freq", 0)
         self.freq_: float | None
         if self.freq is not None:
             self.freq_ = positive("freq", self.freq, "hertz")

@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from scipy.special import i0
 
 from ..trials import Layout, TimeAxis
-from ._into import Into
-from ._kernel import Block, Kernel
+from ._kernel import Block, Into, Kernel
 from ._parameters import positive
 from ._step import Step
 from ._stream import Stream

@@ -121,7 +121,7 @@ class WindowAverage(Step):
             windows = _THESIS_WINDOWS if self.windows is None else self.windows
             if np.ndim(np.array(windows, object)) == 0 or len(windows) == 0:
                 raise ValueError(f"windows={windows!r} must list (start, stop) pairs in seconds.")
-            windows = [windows] if np.ndim(windows[0]) == 0 else windows
+            windows = [windows] if np.ndim(np.array(windows[0], object)) == 0 else windows
         self._spans = [axis.samples(window, "windows") for window in windows]
         ends = np.array(windows, float)  # None becomes NaN
         self.windows_ = np.where(np.isnan(ends), axis.times[[0, -1]], ends)

@@ -46,7 +46,9 @@ def from_epochs(epochs: Any) -> tuple[np.ndarray, Layout, Coords]:
             "different recordings."
         )
     values = [part.get_data(copy=False) for part in parts]
-    shared = {name: ((dim,), labels) for name, (dim, labels) in channel_coords(first.info).items()}
+    shared: Coords = {
+        name: ((dim,), labels) for name, (dim, labels) in channel_coords(first.info).items()
+    }
     shared["time"] = (("time",), first.times)
     line_freq = first.info["line_freq"]
     attrs = {"line_freq": line_freq} if line_freq else {}

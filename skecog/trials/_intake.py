@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ._epochs import from_epochs, is_epochs
-from ._layout import AXES, Layout
+from ._layout import AXES, Coords, Layout
 
 
 def unwrap(X: Any) -> Any:
@@ -110,7 +110,9 @@ def as_trials(
         trials = _name_axes(trials, timed=sfreq is not None or tmin is not None)
     coords: dict[str, Any] = {}
     if "time" in trials.dims:
-        known = {"time": (("time",), trials["time"].values)} if "time" in trials.coords else {}
+        known: Coords = (
+            {"time": (("time",), trials["time"].values)} if "time" in trials.coords else {}
+        )
         axis = Layout(("time",), trials.shape[-1:], known).time_axis(sfreq, tmin)
         coords |= {} if known else {"time": axis.times}
     _check_distinct(channels)

@@ -54,7 +54,7 @@ def stack_subjects(subjects: Mapping[Any, Any]) -> xr.DataArray:
     coords["subject"] = (("trial",), np.repeat(list(parts), lengths))
     shared = {name: coord for name, coord in layout.coords.items() if name not in coords}
     # Subjects from different countries keep both values, which NotchFilter will not guess between.
-    lines = sorted({part.layout.attrs.get("line_freq") for part in parts.values()} - {None})
+    lines = sorted({f for part in parts.values() if (f := part.layout.attrs.get("line_freq"))})
     attrs = {"line_freq": lines[0] if len(lines) == 1 else lines} if lines else {}
     return replace(layout, coords=shared, attrs=attrs, labelled=True).wrap(values, coords)
 
