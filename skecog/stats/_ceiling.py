@@ -10,7 +10,7 @@ from scipy import sparse
 from .._parallel import thread_map
 from ..trials import find_absent, read_trials
 
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES = 2**18
 
 
 def noise_ceiling(responses: Any, stimulus: ArrayLike | None = None) -> Any:
@@ -47,21 +47,25 @@ def noise_ceiling(responses: Any, stimulus: ArrayLike | None = None) -> Any:
     bounds = np.append(0, np.cumsum(np.bincount(codes)))
     step = max(_BLOCK_VALUES * (len(bounds) - 1) // trials.values.size, 1)
 
+    # Squares are taken about a value of each target's own, so that an offset costs no digits.
+    origin = np.nan_to_num(np.fmax.reduce(trials.read(slice(32))))
+
     def sums(start: int) -> tuple[np.ndarray, ...]:
         edges = bounds[start : start + step + 1]
         rows = order[edges[0] : edges[-1]]
         block = trials.read(rows)
         absent = find_absent(block, trials.layout, rows, name="responses")
+        block -= origin  # a copy, as `rows` is an array
         return _sums(block.reshape(*absent.shape, -1), absent, edges - edges[0])
 
-    totals: list[Any] = [0.0] * 6
+    totals: list[Any] = [np.zeros(1)] * 6
     for part in thread_map(sums, range(0, len(bounds) - 1, step)):
         totals = [total + value for total, value in zip(totals, part, strict=True)]
     n_stimuli, freedom, inverse_counts, within, total, squares = totals
     with np.errstate(invalid="ignore", divide="ignore"):
         between = (squares - total**2 / n_stimuli) / (n_stimuli - 1)
         noise = within / freedom * inverse_counts / n_stimuli
-        varies = between > 1e-12 * squares / n_stimuli
+        varies = between > 1e-6 * squares / n_stimuli
         ceiling = np.sqrt(np.where(varies, 1 - noise / between, 0).clip(min=0))
     ceiling = np.where(freedom > 0, ceiling, np.nan).reshape(1, *trials.layout.shape)
     return trials.layout.wrap(ceiling, {})[0]
@@ -84,12 +88,12 @@ def _stimulus_codes(trials: Any, stimulus: ArrayLike | None) -> np.ndarray:
     return codes
 
 
-def _sums(block: np.ndarray, absent: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Totals over some stimuli, whose trials are ``block[bounds[i]:bounds[i + 1]]``."""
-    values = block.astype(float)  # squares about an unknown mean need the extra digits
+def _sums(values: np.ndarray, absent: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Totals over some stimuli, whose trials are ``values[bounds[i]:bounds[i + 1]]``."""
     values[absent] = 0
-    member = sparse.csr_array((np.ones(len(values)), np.arange(len(values)), bounds))
-    counts = (member @ ~absent)[..., None]
+    member = sparse.csr_array((np.ones(len(values), values.dtype), np.arange(len(values)), bounds))
+    sizes = np.diff(bounds)[:, None].astype(values.dtype)
+    counts = (member @ (~absent).astype(values.dtype) if absent.any() else sizes)[..., None]
     inverse = (counts > 0) / counts.clip(min=1)
     means = (member @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:]) * inverse
     squares = means**2

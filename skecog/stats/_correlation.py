@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_MOST_GROUPS = 256
+
 
 class Observed:
     """Responses, prepared once for correlation with the predictions of many models.
@@ -73,7 +75,7 @@ class Bootstrap:
     ----------
     values : ndarray of shape (n_samples, n_targets)
         Responses.
-    weights : ndarray of shape (n_resamples, n_samples)
+    weights : ndarray of shape (n_resamples, n_groups)
         From `bootstrap_weights`.
 
     Examples
@@ -101,13 +103,16 @@ class Bootstrap:
         """
         unit = unit_columns(predicted)
         mean, scale = _moments(unit, self._weights)
-        return (self._weights @ (unit * self._unit) - mean * self._mean) * scale * self._scale
+        return (_weigh(unit * self._unit, self._weights) - mean * self._mean) * scale * self._scale
 
 
 def bootstrap_weights(
     n_samples: int, n_resamples: int, random_state: int | np.random.Generator | None = None
 ) -> np.ndarray:
     """The share of each sample in draws with replacement.
+
+    More than 256 samples are dealt into that many groups, which are drawn whole. For independent
+    samples that gives the same spread, at a cost that hardly grows with their number.
 
     Parameters
     ----------
@@ -120,16 +125,19 @@ def bootstrap_weights(
 
     Returns
     -------
-    ndarray of shape (n_resamples, n_samples)
-        float32; each row adds up to 1.
+    ndarray of shape (n_resamples, n_groups)
+        float32. Sample ``i`` has the weight in column ``i % n_groups``; over the samples, a
+        row's weights add up to 1.
 
     Examples
     --------
     >>> bootstrap_weights(4, 2, random_state=0).sum(axis=1)
     array([1., 1.], dtype=float32)
     """
-    draws = np.random.default_rng(random_state).integers(n_samples, size=(n_resamples, n_samples))
-    return np.array([np.bincount(row, minlength=n_samples) for row in draws], "f4") / n_samples
+    sizes = np.bincount(np.arange(n_samples) % _MOST_GROUPS)
+    chances = np.full(len(sizes), 1 / len(sizes))
+    counts = np.random.default_rng(random_state).multinomial(len(sizes), chances, n_resamples)
+    return (counts / (counts @ sizes)[:, None]).astype(np.float32)
 
 
 def unit_columns(values: np.ndarray) -> np.ndarray:
@@ -141,8 +149,16 @@ def unit_columns(values: np.ndarray) -> np.ndarray:
 
 
 def _moments(unit: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean = weights @ unit
-    return mean, _inverse_root(weights @ unit**2 - mean**2, 1e-5 / len(unit))
+    mean = _weigh(unit, weights)
+    return mean, _inverse_root(_weigh(unit**2, weights) - mean**2, 1e-5 / len(unit))
+
+
+def _weigh(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    n_groups = weights.shape[1]
+    whole = len(values) // n_groups * n_groups
+    sums = values[:whole].reshape(-1, n_groups, values.shape[1]).sum(axis=0)
+    sums[: len(values) - whole] += values[whole:]
+    return weights @ sums
 
 
 def _inverse_root(values: np.ndarray, floor: float) -> np.ndarray:

@@ -39,10 +39,11 @@ def assemble(
     """One dataset, with the responses' own axes and labels."""
     dims = (*targets.site_dims, *targets.inner_dims)
     sizes = [responses.sizes[dim] for dim in dims]
+    order = [0, *(1 + dims.index(dim) for dim in responses.dims[1:])]
 
     def per_target(values: np.ndarray) -> xr.Variable:
-        variable = xr.Variable(("layer", *dims), values.reshape(-1, *sizes))
-        return variable.transpose("layer", *responses.dims[1:])
+        shaped = values.reshape(-1, *sizes).transpose(order)
+        return xr.Variable(("layer", *responses.dims[1:]), shaped)
 
     variables = {name: per_target(found[name]) for name in PER_MODEL}
     variables["mean_response"] = per_target(found["mean_response"])[0]

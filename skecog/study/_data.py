@@ -58,7 +58,7 @@ def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> Stu
         n_shown = len(images)
 
     shown = _match(ids, len(trials), n_shown)
-    repeated = ids is not None and len(set(ids.tolist())) < len(ids)
+    repeated = ids is not None and not pd.Index(ids).is_unique
     if images is not None:
         same = images.distinct()[1][shown]
     elif ids is None or (repeated and n_shown == len(trials)):
@@ -161,7 +161,7 @@ def _match(ids: np.ndarray | None, n_trials: int, n_shown: int) -> np.ndarray:
     numbered = ids is not None and ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < n_shown
     if n_shown == n_trials:
         in_order = np.arange(n_trials)
-        if ids is not None and numbered and len(set(ids)) == n_trials and (ids != in_order).any():
+        if ids is not None and numbered and pd.Index(ids).is_unique and (ids != in_order).any():
             raise ValueError(
                 "The stimulus ids of responses are shuffled, so the images (or features) may be "
                 "in the order of the rows or of the ids. For the first, pass "

@@ -25,14 +25,15 @@ def split_stimuli(split: Sequence[Any], data: StudyData, seed: int) -> list[np.n
             f"split={split!r} must be three shares, such as (0.6, 0.2, 0.2), or three arrays of "
             "rows: for training, validation and testing."
         )
+    n_distinct = data.pictures.max() + 1
     too_few = ValueError(
-        f"split leaves fewer than {_FEWEST} stimuli in a part, of {len(set(data.pictures))} "
+        f"split leaves fewer than {_FEWEST} stimuli in a part, of {n_distinct} "
         "distinct ones. Equal images or feature rows count once, unless stimulus= tells them apart."
     )
     if all(np.ndim(part) == 0 for part in split):
         if min(split) <= 0 or not np.isclose(sum(split), 1):
             raise ValueError(f"split={split!r} must be positive shares that add up to 1.")
-        if len(set(data.pictures)) < 3 * _FEWEST:
+        if n_distinct < 3 * _FEWEST:
             raise too_few
         pictures = data.pictures
         parts = list(stimulus_split(pictures, groups=pictures, sizes=split, random_state=seed))
@@ -45,13 +46,13 @@ def split_stimuli(split: Sequence[Any], data: StudyData, seed: int) -> list[np.n
 
 def _given_parts(split: Sequence[Any], data: StudyData) -> list[np.ndarray]:
     try:
-        parts = [np.unique(data.rows[np.asarray(part)]) for part in split]
+        parts = [np.flatnonzero(np.bincount(data.rows[np.asarray(part)])) for part in split]
     except IndexError as error:
         raise ValueError(
             f"split must index the {len(data.rows)} rows of responses, but {error}."
         ) from None
-    pictures = np.concatenate([np.unique(data.pictures[part]) for part in parts])
-    if len(np.unique(pictures)) < len(pictures):
+    shown = [np.bincount(data.pictures[part], minlength=len(data.pictures)) > 0 for part in parts]
+    if np.sum(shown, axis=0).max() > 1:
         raise ValueError(
             "split puts one stimulus, or two equal images, in two parts, which would leak. "
             "Use stimulus_split, or pass shares such as (0.6, 0.2, 0.2)."

@@ -62,12 +62,15 @@ def test_constant_and_absent_responses():
     assert found.p_value[[0, 1, 3]].tolist() == [1, 1, 1]
 
 
-def test_bootstrap_equals_resampling():
-    y, predicted = np.random.default_rng(0).normal(size=(2, 30, 5))
-    weights = bootstrap_weights(30, 7, random_state=0)
-    draws = [np.repeat(np.arange(30), np.round(30 * row).astype(int)) for row in weights]
+@pytest.mark.parametrize("n", [30, 700])
+def test_bootstrap_equals_resampling_and_has_the_spread_of_theory(n):
+    y, predicted = np.random.default_rng(0).normal(size=(2, n, 20))
+    weights = bootstrap_weights(n, 100, random_state=0)
+    counts = [np.round(row / row[row > 0].min()).astype(int) for row in weights]
+    draws = [np.repeat(np.arange(n), np.resize(row, n)) for row in counts]
     expected = [pearson(y[rows], predicted[rows]) for rows in draws]
     np.testing.assert_allclose(Bootstrap(y, weights).correlate(predicted), expected, atol=1e-5)
+    assert np.std(expected, axis=0).mean() == pytest.approx(n**-0.5, rel=0.1)
 
 
 @given(st.integers(0, 99))
