@@ -4,6 +4,7 @@ from ._fid import fid as fid
 from ._identification import pairwise_identification as pairwise_identification
 from ._identification import top_k_accuracy as top_k_accuracy
 from ._identification import top_k_retrieval as top_k_retrieval
+from ._image_pairs import read_reconstructions as read_reconstructions
 from ._image_quality import pixel_correlation as pixel_correlation
 from ._image_quality import psnr as psnr
 from ._image_quality import ssim as ssim

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import RidgeCV
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skecog.images import read_images
@@ -16,7 +16,7 @@ from skecog.trials import read_complete
 
 from ._fid import fid as _fid
 from ._identification import pairwise_identification, top_k_retrieval
-from ._image_pairs import ImageShape, ValueRange, read_reconstructions
+from ._image_pairs import ImageShape, ValueRange, last_step, read_reconstructions
 from ._image_quality import SSIM_WINDOW, pixel_correlation, psnr, ssim
 
 _METRICS: dict[str, Callable[..., float]] = {
@@ -116,7 +116,7 @@ def reconstruction_table(
             f"models must map names, other than {_BASELINES}, to estimators or images."
         )
     form: dict[str, Any] = {"image_shape": image_shape, "value_range": value_range}
-    made = {name: _reconstructions(model, X_test, **form) for name, model in models.items()}
+    made = {name: read_reconstructions(model, X_test, **form) for name, model in models.items()}
     sizes = {name: stack.shape[1:3] for name, stack in made.items()}
     if len(set(sizes.values())) > 1:
         raise ValueError(f"models draw different sizes, {sizes}. Scores compare only at one size.")
@@ -141,27 +141,11 @@ def reconstruction_table(
     return pd.DataFrame(scores, pd.Index(list(rows), name="model"), list(columns))
 
 
-def _last_step(model: Any) -> Any:
-    model = getattr(model, "best_estimator_", model)
-    return _last_step(model[-1]) if isinstance(model, Pipeline) else model
-
-
-def _reconstructions(model: Any, X: Any, image_shape: ImageShape, value_range: ValueRange) -> Any:
-    """What `model` draws, or is, as (n, H, W, C) in 0..1."""
-    drawn = model.predict(X) if hasattr(model, "predict") else model
-    form = getattr(_last_step(model), "image_format_", None)
-    if form is None:
-        return read_reconstructions(drawn, image_shape, value_range)
-    # An ImageReconstructor draws in 0..1 and at its own size, whatever it was given.
-    shape = (form.working[2], *form.size) if form.channels_first else (*form.size, -1)
-    return read_reconstructions(drawn.reshape(len(drawn), *shape), None, (0, 1))
-
-
 def _score(metric: str, settings: dict[str, Any], estimator: Any, X: Any, y: Any) -> float:
-    settings, last = dict(settings), _last_step(estimator)
+    settings, last = dict(settings), last_step(estimator)
     defaults = {"image_shape": None, "value_range": (0, 1)}
     form = {name: settings.pop(name, getattr(last, name, defaults[name])) for name in defaults}
-    made = _reconstructions(estimator, X, **form)
+    made = read_reconstructions(estimator, X, **form)
     return _METRICS[metric](read_images(y, **form), made, **settings)
 
 

@@ -20,6 +20,7 @@ from ._intake import Signals, check_enough, read_shown, read_signals
 from ._whitening import fit_whitener
 
 _MAX_RANK = 3000  # residuals that enter the covariance, where features outnumber them
+_FEW = 32  # response features, whose pattern alone says too little
 _AT_ONCE = 256  # candidates whose features are held in memory
 
 
@@ -28,8 +29,12 @@ class ImageIdentifier(BaseEstimator):
 
     Ridge regression predicts the responses ``m(c)`` to each candidate from its features. A trial
     ``x`` then gives it the Gaussian log-likelihood ``-(x - m(c))' S^-1 (x - m(c)) / 2``, where S is
-    the Ledoit-Wolf covariance of the model's residuals on held-out images. S is never formed, so
-    there may be many more response features than images.
+    the Ledoit-Wolf covariance of the model's residuals on held-out images.
+
+    There may be many more response features than images, as S is never formed. But S and m are
+    then fitted to the same noise, which inflates the length of ``m(c)``. So beyond half as many
+    features as images, its gain is left free: the score is ``x' S^-1 m / sqrt(m' S^-1 m)``, with
+    both measured from the mean response.
 
     Parameters
     ----------
@@ -46,6 +51,8 @@ class ImageIdentifier(BaseEstimator):
         The fitted copy of `features`.
     shrinkage_ : float
         The weight, from 0 to 1, of the diagonal in S.
+    free_gain_ : bool
+        Whether the second score is used.
     n_features_in_ : int
         The number of channels.
 
@@ -90,12 +97,15 @@ class ImageIdentifier(BaseEstimator):
         """
         signals = read_signals(self, X, reset=True)
         images, index = read_shown(y, len(signals), **self._image_form()).distinct()
-        check_enough(len(images), len(signals))
+        check_enough(len(images), len(signals), least=2)
         ids = trial_coord(X, "stimulus") if groups is None else groups
         if ids is not None:
             ids = repeat_groups(index, groups=ids)[np.unique(index, return_index=True)[1]]
         self._origin = signals.read(np.arange(1)).ravel()
         means = self._mean_responses(signals, index)
+        centre = np.average(means, axis=0, weights=np.bincount(index))
+        self._origin, means = self._origin + centre, means - centre
+        self.free_gain_ = means.shape[1] > max(len(images) / 2, _FEW)
 
         features = CNNFeatures(pool_size=7) if self.features is None else self.features
         self.features_ = clone(features)
@@ -113,7 +123,7 @@ class ImageIdentifier(BaseEstimator):
         return self
 
     def decision_function(self, X: Any, candidates: Any = None) -> np.ndarray:
-        """The log-likelihood of each candidate, up to a constant.
+        """The evidence for each candidate.
 
         Parameters
         ----------
@@ -192,7 +202,7 @@ class ImageIdentifier(BaseEstimator):
         return images if isinstance(self.features_, CNNFeatures) else images.as_given()
 
     def _flat(self, block: np.ndarray) -> np.ndarray:
-        # Measured from the first trial, so that a flat channel is exactly 0 at any offset.
+        # The origin starts as the first trial, so that a flat channel is exactly 0 at any offset.
         return block.reshape(len(block), -1) - self._origin
 
     def _mean_responses(self, signals: Signals, index: np.ndarray) -> np.ndarray:
@@ -212,6 +222,10 @@ class ImageIdentifier(BaseEstimator):
     def _likelihoods(self, signals: Signals, templates: np.ndarray) -> np.ndarray:
         seen = (self._whiten(self._flat(block)) for block in signals.blocks())
         norms = np.einsum("ij,ij->i", templates, templates)
+        if self.free_gain_:
+            return np.concatenate([block @ templates.T for block in seen]) / np.sqrt(
+                np.where(norms > 0, norms, 1)
+            )
         distances = [
             euclidean_distances(block, templates, Y_norm_squared=norms, squared=True)
             for block in seen

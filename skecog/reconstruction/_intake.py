@@ -69,11 +69,11 @@ def read_shown(y: Any, n_trials: int, image_shape: Any, value_range: Any) -> Ima
     return images
 
 
-def check_enough(n_images: int, n_trials: int) -> None:
+def check_enough(n_images: int, n_trials: int, least: int) -> None:
     """Refuse data from which no image can be held out."""
-    if n_images < 3:
+    if n_images < least:
         raise ValueError(
             f"The n_samples={n_trials} trials show only {n_images} distinct images, and at least "
-            "3 are needed, since settings are chosen on held-out images. To tell a few images "
+            f"{least} are needed, since settings are chosen on held-out images. To tell a few images "
             "apart, use a classifier such as SetDecoder."
         )

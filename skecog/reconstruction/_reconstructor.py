@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from skecog.model_selection import repeat_groups, validation_split
 from skecog.nn import NetworkEstimator, Rows
 from skecog.nn.imaging import ReconstructionNet
-from skecog.trials import Layout
+from skecog.trials import Layout, trial_coord
 
 from ._generators import ARCHITECTURES, Start, build_generator, start_from_noise, start_from_ridge
 from ._intake import Signals, check_enough, read_shown, read_signals
@@ -44,15 +44,15 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
     contrast : float, default=0.25
         Regression pulls every image toward the mean image. With ``"ridge"`` and ``"l1"``, this
         undoes part of that: 0 gives the least squared error, and 1 the variance of real images.
-    l1_weight, vgg_weight, adversarial_weight : float, default=1, 0.1, 0.1
+    l1_weight, vgg_weight, adversarial_weight : float, default=1, 0.1, 0.3
         The weights of the three terms of ``"l1-vgg-gan"``.
-    penalty_weight : float, default=1
+    penalty_weight : float, default=0.3
         The weight of the zero-centred gradient penalties on real and on generated images.
     learning_rate : float, default=1e-3
         Adam's step size, for both players.
     decay : bool, default=True
         Whether the step size falls linearly over the second half of `max_epochs`.
-    betas : (float, float), default=(0.5, 0.99)
+    betas : (float, float), default=(0.0, 0.9)
         Adam's decay rates.
     batch_size : int, default=32
         Trials per step.
@@ -75,8 +75,8 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         A folder that is written after each epoch. The same `fit` resumes from it.
     device : str, default="auto"
         A torch device. ``"auto"`` takes a GPU if there is one.
-    verbose : bool, default=False
-        Whether to show a progress bar.
+    verbose : bool, default=True
+        Whether long fits show a progress bar.
     random_state : int, RandomState or None, default=None
         Seeds the splits, the weights and the shuffling.
 
@@ -117,11 +117,11 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         contrast: float = 0.25,
         l1_weight: float = 1.0,
         vgg_weight: float = 0.1,
-        adversarial_weight: float = 0.1,
-        penalty_weight: float = 1.0,
+        adversarial_weight: float = 0.3,
+        penalty_weight: float = 0.3,
         learning_rate: float = 1e-3,
         decay: bool = True,
-        betas: tuple[float, float] = (0.5, 0.99),
+        betas: tuple[float, float] = (0.0, 0.9),
         batch_size: int = 32,
         max_epochs: int = 40,
         min_epochs: int | None = None,
@@ -132,7 +132,7 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         callbacks: Sequence[Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         device: str = "auto",
-        verbose: bool = False,
+        verbose: bool = True,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.loss = loss
@@ -180,7 +180,7 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         1000
         """
         networks = {"architecture": "thesis", "width": 64, "image_size": 64}
-        adam = {"learning_rate": 1e-4, "decay": False, "betas": (0.0, 0.9), "batch_size": 64}
+        adam = {"learning_rate": 1e-4, "decay": False, "batch_size": 64}
         epochs = {"max_epochs": 1000, "min_epochs": 0, "patience": None}
         settings: dict[str, Any] = {**networks, **adam, **epochs, "validation_fraction": 0.25}
         return cls(**settings | overrides)
@@ -207,8 +207,9 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         images = read_shown(y, len(signals), self.image_shape, self.value_range)
         targets = read_targets(images, self.image_size)
         self.image_format_, self.mean_image_ = targets.format, targets.mean_image
-        groups = repeat_groups(X, images.items if images.row_shape is None else y, groups=groups)
-        check_enough(groups.max() + 1, len(signals))
+        X = signals.trials.wrap(signals.trials.values)
+        groups = _repeats(X, targets, groups)
+        check_enough(groups.max() + 1, len(signals), least=3)
         perceiver = Perceiver(self.device) if self.loss == "l1-vgg-gan" else None
         if self.architecture == "ridge":
             start = start_from_ridge(self, signals, targets, groups, seed)
@@ -343,3 +344,10 @@ def _loader(start: Start, targets: Targets, perceiver: Perceiver | None) -> Any:
         return start.inputs(rows), {name: values[shown] for name, values in per_image.items()}
 
     return load
+
+
+def _repeats(X: Any, targets: Targets, groups: Any) -> np.ndarray:
+    """Stimulus ids as given, or else from images that are equal within rounding."""
+    if groups is not None or trial_coord(X, "stimulus") is not None:
+        return repeat_groups(X, groups=groups)
+    return repeat_groups(X, targets.pixels.reshape(len(targets.pixels), -1)[targets.index])

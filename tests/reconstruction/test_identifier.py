@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.covariance import ledoit_wolf
+from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import check_estimator
+from torch import nn
+
+import skecog as se
+from skecog.reconstruction._whitening import fit_whitener
+
+
+def planted(n=150, n_responses=20, noise=0.3):
+    rng = np.random.default_rng(0)
+    images = rng.uniform(size=(n, 5, 5))
+    X = images.reshape(n, -1) @ rng.normal(size=(25, n_responses))
+    return X + noise * rng.normal(size=X.shape), images
+
+
+def on_pixels():
+    return se.ImageIdentifier(FunctionTransformer())
+
+
+@given(st.integers(5, 30), st.integers(2, 40))
+def test_whitening_inverts_the_ledoit_wolf_covariance(n, p):
+    rng = np.random.default_rng(n * p)
+    residuals = rng.normal(size=(n, p)) @ rng.normal(size=(p, p)) + rng.normal(size=(n, 1))
+    spread = np.sqrt(np.square(residuals).mean(axis=0))
+    covariance = ledoit_wolf(residuals / spread, assume_centered=True)[0] * np.outer(spread, spread)
+    root = fit_whitener(residuals)(np.eye(p))
+    assert np.allclose(root @ root.T @ covariance, np.eye(p), atol=1e-7)
+
+
+def test_shared_noise_is_seen_through_and_shuffled_data_gives_chance():
+    X, y = planted(300, noise=0.1)
+    X += 3 * np.random.default_rng(1).normal(size=(300, 1))
+    assert on_pixels().fit(X[:250], y[:250]).score(X[250:], y[250:]) > 0.9
+    assert on_pixels().fit(X[:250], y[:250][::-1]).score(X[250:], y[250:]) < 0.12
+
+
+def test_many_more_responses_than_images_in_any_units():
+    X, y = planted(80, 30_240, noise=5)
+    X = X.reshape(80, 112, 30, 9)
+    X[:, 0] = 0.1  # a flat channel
+    model = on_pixels().fit(X[:60], y[:60])
+    assert model.score(X[60:], y[60:]) > 0.9
+    volts = on_pixels().fit(X[:60] * 1e-6, y[:60]).decision_function(X[60:] * 1e-6)
+    assert np.allclose(volts, model.decision_function(X[60:]), rtol=1e-6)
+
+
+def test_repeats_are_no_errors_and_ties_count_half():
+    X, y = planted(noise=0.01)
+    model = on_pixels().fit(X[[*range(100)] * 2], y[[*range(100)] * 2])
+    assert model.decision_function(X[:3]).shape == (3, 100)
+    assert model.predict(X[[7, 2]]).tolist() == [7, 2]
+    assert model.decision_function(X[:3], y[[120, 121, 120]]).shape == (3, 3)
+    assert model.score(X[[120, 121, 120]], y[[120, 121, 120]]) == 1
+    blind = se.ImageIdentifier(FunctionTransformer(lambda images: images[:, 0])).fit(X, y)
+    twins = y[[0, 0]]
+    twins[1, 1:] = 0
+    assert blind.score(X[:2], twins) == 0.5
+
+
+def test_a_search_over_cnn_features_with_labelled_trials():
+    X, y = planted(60)
+    trials = se.as_trials(X, stimulus=np.arange(60), channels=[f"u{i}" for i in range(20)])
+    model = se.ImageIdentifier(se.CNNFeatures(nn.Identity(), image_size=5, cache=False))
+    search = GridSearchCV(model, {"features__pool_size": [1, 5]}, cv=se.StimulusKFold(4))
+    assert search.fit(trials, y).best_params_ == {"features__pool_size": 5}
+    assert search.score(trials[:, ::-1], y) > 0.9
+
+
+def test_scikit_learn_checks_with_the_image_form_set_on_the_features():
+    form = {"image_shape": (1, -1), "value_range": None}
+    features = se.CNNFeatures("resnet18", "act1", image_size=8, cache=False, batch_size=64)
+    model = se.ImageIdentifier(features.set_params(**form))
+    results = check_estimator(model, on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) >= 41
