@@ -39,7 +39,7 @@ class BandedRidgeEncoder(BaseEncoder):
     cv : "loo", int or splitter, optional
         As in `RidgeEncoder`.
     standardize : bool, default=True
-        Whether to scale each feature to unit variance on the training set.
+        As in `RidgeEncoder`.
     device : str, optional
         A torch device for `fit`, such as ``"cuda"``, or ``"auto"``. By default NumPy on the CPU.
     random_state : int, RandomState or None, default=0
@@ -89,7 +89,8 @@ class BandedRidgeEncoder(BaseEncoder):
         if not (isinstance(self.n_iter, numbers.Integral) and self.n_iter >= 1):
             raise ValueError(f"n_iter={self.n_iter!r} must be a whole number, 1 or more.")
         self.bands_: dict[Any, np.ndarray] = _read_bands(self.bands, X.shape[1])
-        design = Design(X, np.arange(len(X)), self.standardize)
+        design = Design(X, groups, self.standardize)
+        scaled = design.features(X)
         band_of = np.empty(X.shape[1], int)
         for number, columns in enumerate(self.bands_.values()):
             band_of[columns] = number
@@ -102,7 +103,7 @@ class BandedRidgeEncoder(BaseEncoder):
             columns = np.flatnonzero(weights[band_of])
             root = np.sqrt(weights[band_of[columns]]).astype(X.dtype)
             fit = RidgeSolver(
-                design.x.take(columns, axis=1) * root,
+                scaled.take(columns, axis=1) * root,
                 groups=groups,
                 alphas=self.alphas,
                 cv=cv,

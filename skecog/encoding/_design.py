@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 _SAME = 1e-6  # share of the variance within groups, below which their rows count as equal
+_RARE = 10  # stimuli; and at most one in as many
 
 
 class Design:
@@ -29,25 +30,27 @@ class Design:
         variance = np.einsum("ij,ij->j", centred, centred) / len(X)
         varies = variance > (2 * np.finfo(X.dtype).eps * self.mean) ** 2
         self.scale = varies.astype(X.dtype)  # 0 for a constant, so that it never counts
+        example = np.empty(groups.max() + 1, int)  # one sample of each group
+        example[groups] = np.arange(len(groups))
         if standardize:
-            self.scale[varies] = variance[varies] ** -0.5
+            rare = _rarely_active(X, example)
+            usual = variance[varies & ~rare]
+            floor = rare * (np.median(usual) if len(usual) else 0)
+            self.scale[varies] = np.maximum(variance, floor)[varies] ** -0.5
         if standardize or not varies.all():
             centred *= self.scale
         self.x, self.root = centred, np.ones(len(X), X.dtype)
         self.codes: np.ndarray | None = None
         self.splits_groups = False
-        if groups.max() < len(X) - 1:
-            self._merge(groups, float((variance * self.scale**2).sum()))
+        if len(example) < len(X):
+            self._merge(groups, example, float((variance * self.scale**2).sum()))
 
-    def _merge(self, groups: np.ndarray, variance: float) -> None:
-        counts = np.bincount(groups)
-        example = np.empty(len(counts), int)
-        example[groups] = np.arange(len(groups))
+    def _merge(self, groups: np.ndarray, example: np.ndarray, variance: float) -> None:
         gaps = self.x[example[groups]]
         gaps -= self.x
         self.splits_groups = bool(np.vdot(gaps, gaps) / len(groups) > _SAME * variance)
         if not self.splits_groups:
-            self.codes, self.root = groups, np.sqrt(counts).astype(self.x.dtype)
+            self.codes, self.root = groups, np.sqrt(np.bincount(groups)).astype(self.x.dtype)
             entries = (1 / self.root[groups], (groups, np.arange(len(groups))))
             self._merger = sparse.csr_array(entries)
             self.x = self._merger @ self.x
@@ -61,6 +64,20 @@ class Design:
         centred, mean = centre_columns(Y)
         centred = centred.astype(self.x.dtype, copy=False)
         return centred if self.codes is None else self._merger @ centred, mean
+
+
+def _rarely_active(X: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Which columns leave their lowest value in only a few of `rows`, as nearly dead ReLUs do.
+
+    Their spread says little. Divided by it, they would be huge for a new image that drives them.
+    """
+
+    def few(values: np.ndarray) -> np.ndarray:
+        return (values > values.min(axis=0)).sum(axis=0) <= min(_RARE, len(rows) // _RARE)
+
+    rare = few(X[rows[: 5 * _RARE]])  # rules most out at no cost
+    rare[rare] = few(X[:, rare][rows])
+    return rare
 
 
 def centre_columns(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

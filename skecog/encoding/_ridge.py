@@ -28,7 +28,9 @@ class RidgeEncoder(BaseEncoder):
         within a group differ. ``"loo"`` is exact leave-one-stimulus-out, and a number is that many
         folds of runs or stimuli. Both are much slower for many targets.
     standardize : bool, default=True
-        Whether to scale each feature to unit variance on the training set.
+        Whether to scale each feature to unit variance on the training set. One that is active for
+        at most ten stimuli, and a tenth of them, is scaled up no more than the median feature: a
+        nearly dead ReLU would otherwise swamp the prediction for a new image that drives it.
     device : str, optional
         A torch device for `fit`, such as ``"cuda"``, or ``"auto"``. By default NumPy on the CPU.
 

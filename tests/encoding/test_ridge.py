@@ -130,6 +130,15 @@ def test_units_and_constants_change_nothing(p, standardize):
     assert_allclose(encoder.fit(0 * X, Y).predict(X[:1])[0], Y.mean(axis=0), rtol=1e-5)
 
 
+def test_nearly_dead_units_do_not_swamp_new_images():
+    X, Y = problem(300, 20, noise=0.5)
+    dead = np.maximum(np.random.default_rng(1).normal(-2.5, 1, (300, 300)), 0) ** 2
+    X = np.hstack([X, dead])
+    textbook = make_pipeline(StandardScaler(), se.RidgeEncoder(standardize=False))
+    assert textbook.fit(X[:100], Y[:100]).score(X[100:], Y[100:]) < 0
+    assert se.RidgeEncoder().fit(X[:100], Y[:100]).score(X[100:], Y[100:]) > 0.1
+
+
 @pytest.mark.parametrize("encoder", [se.RidgeEncoder(), se.BandedRidgeEncoder(2, n_iter=5)])
 def test_shapes_and_labels_come_back(encoder):
     X, Y = problem(40, 4, 24, noise=0.1)
