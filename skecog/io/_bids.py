@@ -56,7 +56,7 @@ def read_bids(
         Read only these runs.
     events : optional
         One table per run, in place of the ``*_events.tsv`` files.
-    **options
+    **options : dict
         Any keyword of `read_recording`, such as `tmin`, `tmax`, `stimulus`, `select` and `steps`.
 
     Returns

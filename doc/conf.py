@@ -1,0 +1,30 @@
+import skecog
+
+project = "skecog"
+copyright = "2027, the skecog developers"
+release = skecog.__version__
+
+extensions = [
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "numpydoc",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["_build", "_templates", "examples"]
+templates_path = ["_templates"]
+default_role = "py:obj"
+numpydoc_show_class_members = False
+autodoc_typehints = "none"
+sphinx_gallery_conf = {
+    "examples_dirs": "examples",
+    "gallery_dirs": "auto_examples",
+    "ignore_pattern": r"__init__\.py",
+    "download_all_examples": False,
+    "abort_on_example_error": True,
+    "write_computation_times": False,
+}
+
+html_theme = "pydata_sphinx_theme"
+html_title = "skecog"
+html_show_sourcelink = False
+html_theme_options = {"navbar_align": "left"}
