@@ -17,14 +17,14 @@ N_MODELS = 3  # for each group: logistic under either prior, and the discriminan
 
 _CACHE_VALUES, _SAMPLE_VALUES, _SAMPLE_TRIALS = 2**23, 2**21, 200
 
-Temporal = tuple[np.ndarray, np.ndarray]  # the covariances of the noise and of the class means
+Temporal = tuple[np.ndarray, np.ndarray]  # covariances: of the noise, and of both priors
 
 
 class Candidates(NamedTuple):
     """Each subject's models: its own, and then those shared with subjects of the same montage."""
 
     models: dict[int, list[Linear]]  # fitted on all trials
-    held_out: list[np.ndarray]  # for each split, (valid trial, class, model)
+    held_out: np.ndarray  # (valid trial of each split in turn, class, model)
     temporal: Temporal
 
 
@@ -76,18 +76,19 @@ def fit_candidates(
         by_group = dict(zip(groups, models, strict=True))
         return {s: by_group[s,] + by_group[alike[s]] for s in listed}, temporal
 
-    def hold_out(split: Split) -> np.ndarray:
-        (models, _), valid = fit(split[0]), split[1]
+    def hold_out(split: Split) -> Candidates:
+        (models, temporal), valid = fit(split[0]), split[1]
         evidence = np.zeros((len(valid), n_classes, 2 * N_MODELS))
         for subject in np.unique(subjects[valid]):
             own = subjects[valid] == subject
             evidence[own] = np.concatenate(
                 [np.stack([m(x) for m in models[subject]], axis=-1) for x in read(valid[own])]
             )
-        return evidence
+        return Candidates(models, evidence, temporal)
 
-    models, temporal = fit(np.arange(len(y)))
-    return Candidates(models, list(thread_map(hold_out, splits)), temporal)
+    everything = np.arange(len(y)), np.arange(0)
+    final, *inner = thread_map(hold_out, [everything, *splits])
+    return final._replace(held_out=np.concatenate([fold.held_out for fold in inner]))
 
 
 def _fit_groups(
@@ -105,7 +106,7 @@ def _fit_groups(
     ]
     usable = [i for i, rows in enumerate(groups) if len(np.unique(y[rows])) > 1]
     if not usable:
-        return models, known or (np.eye(read.size), np.eye(read.size))
+        return models, known or (np.eye(read.size), np.stack([np.eye(read.size)] * 2))
     moments = []
     for i in usable:
         rows, sums, start = groups[i], np.zeros((n_classes, widths[i], read.size)), 0

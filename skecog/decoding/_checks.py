@@ -1,15 +1,15 @@
 """Check a decoder's parameters and input."""
 
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 from ..nn import MIXINGS, N_HEADS, POOLINGS
 from ..trials import Trials, read_trials
+
+_WHOLE, _NUMBER = (int, np.integer), (int, float, np.number)
 
 # For each axis after the channels: its length, and its times or frequencies if they are known.
 TrialAxes = list[tuple[int, np.ndarray | None]]
@@ -22,21 +22,21 @@ def check_parameters(decoder: Any) -> None:
         name: (lambda v, allowed=list(allowed): v in allowed, f"one of {list(allowed)}")
         for name, allowed in choices.items()
     }
-    share = lambda v: isinstance(v, Real) and 0 <= v < 1, "a share from 0 to below 1"
-    epochs = lambda v: v is None or (isinstance(v, Integral) and v > 0), "epochs, or None"
+    share = lambda v: isinstance(v, _NUMBER) and 0 <= v < 1, "a share from 0 to below 1"
+    epochs = lambda v: v is None or (isinstance(v, _WHOLE) and v > 0), "epochs, or None"
     switch = lambda v: isinstance(v, bool | np.bool_), "True or False"
     rules |= {
         "electrode_embedding": switch,
         "linear_path": switch,
         "width": (
-            lambda v: isinstance(v, Integral) and v > 0 and v % N_HEADS == 0,
+            lambda v: isinstance(v, _WHOLE) and v > 0 and v % N_HEADS == 0,
             f"a positive multiple of {N_HEADS}",
         ),
         "dropout": share,
         "channel_dropout": share,
         "weight_decay": share,
         "validation_fraction": (lambda v: share[0](v) and v > 0, "a share between 0 and 1"),
-        "learning_rate": (lambda v: isinstance(v, Real) and v > 0, "a positive number"),
+        "learning_rate": (lambda v: isinstance(v, _NUMBER) and v > 0, "a positive number"),
         "patience": epochs,
         "halve_after": epochs,
     }
@@ -59,7 +59,7 @@ def check_trials(decoder: Any, X: Any, *, reset: bool) -> Trials:
             f"Each channel of X has {_describe(axes)}, but had {_describe(decoder.trial_axes_)} in "
             "fit. Use the same preprocessing, window and sampling rate."
         )
-    if not axes and not isinstance(X, xr.DataArray):
+    if not axes and not layout.labelled:
         validate_data(decoder, X, reset=reset, skip_check_array=True)
     return trials
 

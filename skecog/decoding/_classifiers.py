@@ -46,7 +46,7 @@ def logistic(prior: Prior, batches: Iterable[np.ndarray], y: np.ndarray, n_chann
 
     # Weights are counted in posterior standard deviations, so that few iterations suffice.
     unit = np.append(np.sqrt(reliability.ravel()[kept]), 1) / np.sqrt(m.per_class)
-    precision = np.append(1 - reliability.ravel()[kept], 0.01)
+    precision = np.append(1 - reliability.ravel()[kept], 1e-4)
     components *= unit.astype(np.float32)
     frequencies = log_frequencies(m.counts)
 

@@ -62,7 +62,8 @@ def share_temporal_noise(
 ) -> np.ndarray:
     """Pull each subject's temporal covariance toward that of all, or a `known` one; return it."""
     total = sum(m.n_series for m in moments)
-    pooled = sum(m.temporal * m.n_series for m in moments) / total if known is None else known
+    own = np.average([m.temporal for m in moments], 0, [m.n_series for m in moments])
+    pooled = own if known is None else known
     borrowed = 10 * len(pooled)
     cosines = reduce(np.kron, [scipy.fft.dct(np.eye(n), axis=0, norm="ortho") for n in shape])
     for m in moments:

@@ -205,7 +205,7 @@ def _band_matrix(n_freqs: int) -> np.ndarray:
     """Which band each real and imaginary part belongs to. 0 Hz belongs to none."""
     starts = np.unique(np.round(2 ** np.arange(0, np.log2(n_freqs - 1) - 0.25, 0.5)))
     band = np.searchsorted(starts, np.arange(n_freqs), side="right") - 1
-    return np.float32(band.repeat(2)[:, None] == np.arange(len(starts)))
+    return (band.repeat(2)[:, None] == np.arange(len(starts))).astype(np.float32)
 
 
 def _whitener(centred: np.ndarray) -> np.ndarray:

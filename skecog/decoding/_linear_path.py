@@ -1,8 +1,10 @@
 """One linear model per subject, and how much it and the network count."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from ._candidates import N_MODELS, Temporal, ViewReader, fit_candidates
 from ._classifiers import Linear, log_frequencies, stack, weighted_sum
@@ -13,6 +15,16 @@ from ._splits import Split
 # How firmly weights are held: all subjects' to an even start, each subject's to those of all,
 # and the network's to 0.
 _SHARED_INERTIA, _SUBJECT_INERTIA, _NETWORK_INERTIA = 3, 30, 10
+
+
+class Training(NamedTuple):
+    """Labelled trials, and how to read and split them."""
+
+    source: Source
+    scaling: Scaling
+    y: np.ndarray
+    splits: list[Split]
+    verbose: bool
 
 
 @dataclass
@@ -44,38 +56,30 @@ class LinearPath:
             logits[rows] = model.frequencies + evidence + model.network_weight * network[rows]
         return logits
 
-    def fit(
-        self,
-        source: Source,
-        scaling: Scaling,
-        y: np.ndarray,
-        splits: list[Split],
-        network: np.ndarray,
-    ) -> "LinearPath":
+    @classmethod
+    def fit(cls, data: Training, network: np.ndarray) -> "LinearPath":
         """Fit all subjects. `network` is its evidence on the first split's valid trials."""
-        fitted = _Fit(source, scaling, y, network.shape[1], splits, {})
+        fitted = _Fit(data, network.shape[1], {})
         shared = fitted.stack(fitted.evidence, fitted.even, _SHARED_INERTIA)
         weights = {
             s: fitted.stack(fitted.evidence, shared, _SUBJECT_INERTIA, s)
             for s in fitted.frequencies
         }
-        valid = splits[0][1]
-        by_trial = np.reshape([weights[s] for s in source.subjects[valid]], (-1, len(shared), 1))
+        valid = data.splits[0][1]
+        by_trial = np.reshape(
+            [weights[s] for s in data.source.subjects[valid]], (-1, len(shared), 1)
+        )
         both = np.dstack([fitted.evidence[: len(valid)] @ by_trial, network])
-        blend = stack(both, fitted.offset[: len(valid)], y[valid], np.eye(2)[0], _NETWORK_INERTIA)
+        blend = stack(
+            both, fitted.offset[: len(valid)], data.y[valid], np.eye(2)[0], _NETWORK_INERTIA
+        )
         subjects = {s: fitted.model(s, blend[0] * w, blend[1]) for s, w in weights.items()}
-        return LinearPath(subjects, fitted.temporal, shared)
+        return cls(subjects, fitted.temporal, shared)
 
-    def extend(
-        self,
-        source: Source,
-        scaling: Scaling,
-        y: np.ndarray,
-        splits: list[Split],
-        network: np.ndarray,
-    ) -> "LinearPath":
+    def extend(self, data: Training, network: np.ndarray) -> "LinearPath":
         """Add new subjects. `network` is the network's evidence on all their trials."""
-        fitted = _Fit(source, scaling, y, network.shape[1], splits, self.temporal)
+        source, scaling = data.source, data.scaling
+        fitted = _Fit(data, network.shape[1], self.temporal)
         start = fitted.even if self.weights is None else self.weights
         subjects = dict(self.subjects)
         for subject in fitted.frequencies:
@@ -104,20 +108,16 @@ class LinearPath:
 class _Fit:
     """The candidates of all views, with their evidence on the valid trials of all splits."""
 
-    def __init__(
-        self,
-        source: Source,
-        scaling: Scaling,
-        y: np.ndarray,
-        n_classes: int,
-        splits: list[Split],
-        known: dict[str, Temporal],
-    ) -> None:
+    def __init__(self, data: Training, n_classes: int, known: dict[str, Temporal]) -> None:
+        source, scaling, y, splits, verbose = data
+        views = tqdm(
+            views_for(source.shape), "Linear path", unit="view", delay=3, disable=not verbose
+        )
         self.views = {
             view: fit_candidates(
                 ViewReader(source, scaling, view), y, n_classes, splits, known.get(view)
             )
-            for view in views_for(source.shape)
+            for view in views
         }
         self.temporal = {name: view.temporal for name, view in self.views.items()}
         self.frequencies = {
@@ -127,7 +127,7 @@ class _Fit:
         self.rows = np.concatenate([valid for _, valid in splits])
         self.y, self.subjects = y[self.rows], source.subjects[self.rows]
         self.offset = np.reshape([self.frequencies[s] for s in self.subjects], (-1, n_classes))
-        self.evidence = np.dstack([np.concatenate(view.held_out) for view in self.views.values()])
+        self.evidence = np.dstack([view.held_out for view in self.views.values()])
         self.even = np.full(self.evidence.shape[2], 0.5 / self.evidence.shape[2])
 
     def stack(

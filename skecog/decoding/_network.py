@@ -1,12 +1,14 @@
 """Feed trials to the set network, in pieces that fit the processor's cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from skorch.utils import to_tensor
 
+from .._parallel import blas_threads
 from ..nn import Net
 from ._features import Scaling, views_for
 from ._roster import SHARED, Batch, Source
@@ -62,23 +64,38 @@ def chunks(module: Any, inputs: Inputs, device: Any) -> Iterator[Inputs]:
         yield {name: value[start : start + size].to(device) for name, value in inputs.items()}
 
 
+@contextmanager
+def inference(module: Any, device: Any, feed: Feed, method: str) -> Iterator[Callable]:
+    """Yield a function that gives the float64 module's output for a batch."""
+
+    def run(batch: Batch) -> np.ndarray:
+        inputs = feed(batch)
+        inputs["x"] = inputs["x"].double()
+        outputs = [getattr(module, method)(**chunk) for chunk in chunks(module, inputs, device)]
+        return torch.cat(outputs).cpu().numpy()
+
+    # NumPy and torch take turns here, and the spinning threads of one would stall the other's.
+    with torch.inference_mode(), blas_threads(1):
+        yield run
+
+
 class ClassifierNet(Net):
     """Adds up a batch's gradient chunk by chunk: the same step, in far less memory and time."""
 
     def train_step_single(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
-        return self._step(*batch, training=True)
+        return self._step(batch, training=True)
 
     def validation_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         with torch.no_grad():
-            return self._step(*batch, training=False)
+            return self._step(batch, training=False)
 
     def predict(self, X: Any) -> np.ndarray:
         """Class numbers, so that skorch's scoring callbacks work."""
         return self.predict_proba(X).argmax(axis=1)
 
-    def _step(self, inputs: Inputs, y: Any, training: bool) -> dict[str, Any]:
+    def _step(self, batch: tuple[Inputs, Any], training: bool) -> dict[str, Any]:
         self.module_.train(training)
-        y, outputs, start = to_tensor(y, self.device), [], 0
+        inputs, y, outputs, start = batch[0], to_tensor(batch[1], self.device), [], 0
         for chunk in chunks(self.module_, inputs, self.device):
             logits = self.infer(chunk)
             if training:

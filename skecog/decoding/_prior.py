@@ -8,7 +8,7 @@ by the ratio of those two terms, as in MacKay's evidence framework.
 
 import itertools
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,22 +71,25 @@ class Prior:
 def learn_priors(
     moments: list[Moments], shape: tuple[int, int], known: np.ndarray | None
 ) -> tuple[list[Prior], list[Prior], np.ndarray]:
-    """Each subject's smooth prior and its freer one, and the latter's S, unless that is `known`."""
+    """Each subject's smooth prior and its freer one, and the S of both, unless they are `known`."""
     bases = [Axes.of(np.eye(len(m.spatial)), m.spatial) for m in moments]
-    smooth, temporal = _learn_smooth(moments, bases, shape)
     if known is None:
-        free = smooth
+        smooth, temporal = _learn_smooth(moments, bases, shape)
+        free, freer = smooth, temporal
         for _ in range(_FREE_STEPS):
-            temporal = _free_update(temporal, sum(prior.terms(1) for prior in free))
-            free = [Prior(p.moments, p.space, Axes.of(temporal, p.moments.temporal)) for p in free]
+            freer = _free_update(freer, _shared_terms(free))
+            free = [Prior(p.moments, p.space, Axes.of(freer, p.moments.temporal)) for p in free]
+        known = np.stack([temporal, freer])
     else:
-        temporal, free = known, []
-        for m, basis in zip(moments, bases, strict=True):
-            time, scales = Axes.of(known, m.temporal), np.full(2, 0.01)
-            for _ in range(_SMOOTH_STEPS):
-                scales = _update_scales(m, basis, time, scales)
-            free.append(Prior(m, _mix_space(basis, scales), time))
-    return smooth, [_weigh_electrodes(prior) for prior in free], temporal
+        smooth, free = (list(map(partial(_learn_scales, S), moments, bases)) for S in known)
+    return smooth, [_weigh_electrodes(prior) for prior in free], known
+
+
+def _learn_scales(temporal: np.ndarray, m: Moments, basis: Axes) -> Prior:
+    time, scales = Axes.of(temporal, m.temporal), np.full(2, 0.01)
+    for _ in range(_SMOOTH_STEPS):
+        scales = _update_scales(m, basis, time, scales)
+    return Prior(m, _mix_space(basis, scales), time)
 
 
 def _learn_smooth(
@@ -105,10 +108,14 @@ def _learn_smooth(
             time = Axes.of(temporal, m.temporal)
             scales[i] = _update_scales(m, basis, time, scales[i])
             priors.append(Prior(m, _mix_space(basis, scales[i]), time))
-        terms = np.reshape(sum(prior.terms(1) for prior in priors), (2, *shape, *shape))
+        terms = _shared_terms(priors).reshape(2, *shape, *shape)
         terms = by_freq @ terms.swapaxes(2, 3).reshape(2, n_freqs**2, n_times**2) @ by_time.T
         weights = weights * _ratio(weights * terms, _KERNEL_INERTIA)
     return priors, temporal
+
+
+def _shared_terms(priors: list[Prior]) -> np.ndarray:
+    return np.sum([prior.terms(1) for prior in priors], axis=0)
 
 
 def _mix_space(basis: Axes, scales: np.ndarray) -> Axes:

@@ -124,8 +124,8 @@ class Source:
         self.trials, self.roster, self.dtype = trials, roster, dtype
         self.shape = channel_shape(trials)
         # A trigger channel spells out the label, so a decoder that read it would seem perfect.
-        ignored = np.equal(trials.get("bad"), True) | (trials.get("channel_type") == "stim")
-        self._ignored = np.broadcast_to(ignored, trials.values.shape[:2])
+        ignored = np.asarray(trials.get("bad"), bool) | (trials.get("channel_type") == "stim")
+        self.ignored = np.broadcast_to(ignored, trials.values.shape[:2])
         self._identified: dict[tuple, tuple[int, np.ndarray]] = {}
 
     def __len__(self) -> int:
@@ -148,8 +148,8 @@ class Source:
 
     def read(self, rows: np.ndarray) -> Batch:
         """Load the trials `rows`."""
-        values = np.asarray(self.trials.values[rows], dtype=self.dtype)
-        values[self._ignored[rows]] = np.nan
+        values: np.ndarray = np.asarray(self.trials.values[rows], dtype=self.dtype)
+        values[self.ignored[rows]] = np.nan
         present = ~find_absent(values, self.trials.layout, rows)
         values[~present] = 0
         found = map(self._identify, _labels(self.trials, rows), present)

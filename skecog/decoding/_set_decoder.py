@@ -13,21 +13,19 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from ..nn import ChannelMLP, ChannelTCN, NetworkEstimator, Rows, SetNetwork
-from ..trials import unwrap
 from ._checks import check_labels, check_parameters, check_trials
 from ._classifiers import Linear, log_frequencies
 from ._features import Scaling, views_for
-from ._linear_path import LinearPath, SubjectModel
-from ._network import ClassifierNet, Feed, chunks
-from ._roster import UNSEEN, Batch, Roster, Source
+from ._linear_path import LinearPath, SubjectModel, Training
+from ._network import ClassifierNet, Feed, inference
+from ._roster import UNSEEN, Roster, Source
 from ._splits import Split, inner_splits
 
-_THESIS = {
+_THESIS: dict[str, Any] = {
     "electrode_embedding": False,
     "linear_path": False,
     "front_end": "tcn",
     "width": 84,
-    "dropout": 0.3,
     "channel_dropout": 0.0,
     "learning_rate": 1e-4,
     "weight_decay": 1e-4,
@@ -68,7 +66,7 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         thesis's convolutional network at the full rate.
     width : int, default=32
         The length of a channel's embedding, a multiple of 4.
-    dropout : float, default=0.2
+    dropout : float, default=0.3
         Dropout in the front end.
     channel_dropout : float, default=0.1
         The share of channels hidden from the network in each training trial. Above 0, a training
@@ -85,7 +83,7 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         Trials per step.
     max_epochs : int, default=50
         The most passes over the training trials.
-    patience : int or None, default=8
+    patience : int or None, default=10
         Stop after this many epochs without a lower validation loss. The best epoch is kept.
     validation_fraction : float, default=0.2
         The share of trials held out, with stimuli and runs kept whole.
@@ -96,8 +94,8 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         and settings resumes from there.
     device : str, default="auto"
         Where the network runs. ``"auto"`` takes a GPU if there is one.
-    verbose : bool, default=False
-        Show a progress bar.
+    verbose : bool, default=True
+        Show progress bars in fits that take more than a few seconds.
     random_state : int, RandomState or None, default=None
         Seeds the validation splits and the network.
 
@@ -141,7 +139,7 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         linear_path: bool = True,
         front_end: str = "features",
         width: int = 32,
-        dropout: float = 0.2,
+        dropout: float = 0.3,
         channel_dropout: float = 0.1,
         class_weight: dict | str | None = None,
         learning_rate: float = 3e-3,
@@ -149,12 +147,12 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         halve_after: int | None = None,
         batch_size: int = 32,
         max_epochs: int = 50,
-        patience: int | None = 8,
+        patience: int | None = 10,
         validation_fraction: float = 0.2,
         callbacks: list | None = None,
         checkpoint: Any = None,
         device: str = "auto",
-        verbose: bool = False,
+        verbose: bool = True,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.channel_mixing = channel_mixing
@@ -216,7 +214,6 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         """
         seed = self._begin_fit()
         check_parameters(self)
-        X = unwrap(X)
         trials = check_trials(self, X, reset=True)
         labels = check_labels(trials, y)
         self.classes_, y = np.unique(labels, return_inverse=True)
@@ -226,19 +223,21 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         if not (weights >= 0).all() or not weights.any():
             raise ValueError(f"class_weight={self.class_weight!r}. Pass positive weights.")
         self.class_weight_, self.frequencies_ = weights, log_frequencies(np.bincount(y))
-        self.roster_ = Roster.of(trials)
-        source = Source(trials, self.roster_, np.float32)
-        splits = inner_splits(X, source, y, groups, self.validation_fraction, seed)
+        source = Source(trials, Roster.of(trials), np.float32)
+        splits = inner_splits(source, y, groups, self.validation_fraction, seed)
         views = views_for(source.shape)
-        self.scaling_ = Scaling.shared(source, views).extend(source, views)
+        self.roster_, self.scaling_ = Roster([], []), Scaling.shared(source, views)
+        if self.electrode_embedding:
+            self.roster_, self.scaling_ = source.roster, self.scaling_.extend(source, views)
         try:
             self._fit_network(source, y, splits[0], seed)
             self.linear_path_ = LinearPath()
             if self.linear_path and self.electrode_embedding:
-                network = self._network_evidence(source, splits[0][1])
-                self.linear_path_ = self.linear_path_.fit(source, self.scaling_, y, splits, network)
+                network = self._network_evidence(source, splits[0][1], self.scaling_)
+                data = Training(source, self.scaling_, y, splits, self.verbose)
+                self.linear_path_ = LinearPath.fit(data, network)
         except BaseException:
-            vars(self).pop("net_", None)  # half a decoder must not pass for a fitted one
+            self.__dict__.pop("net_", None)  # half a decoder must not pass for a fitted one
             raise
         return self
 
@@ -263,7 +262,6 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
             This decoder.
         """
         check_is_fitted(self)
-        X = unwrap(X)
         trials = check_trials(self, X, reset=False)
         labels, new = check_labels(trials, y), Roster.of(trials)
         if unknown := set(labels.tolist()) - set(self.classes_.tolist()):
@@ -275,10 +273,11 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
             )
         y = np.searchsorted(self.classes_, labels)
         source = Source(trials, self.roster_ + new, np.float32)
-        splits = inner_splits(X, source, y, groups, self.validation_fraction, self._draw_seed())
+        splits = inner_splits(source, y, groups, self.validation_fraction, self._draw_seed())
         scaling = self.scaling_.extend(source, views_for(source.shape))
         network = self._network_evidence(source, np.arange(len(y)), scaling)
-        self.linear_path_ = self.linear_path_.extend(source, scaling, y, splits, network)
+        data = Training(source, scaling, y, splits, self.verbose)
+        self.linear_path_ = self.linear_path_.extend(data, network)
         self.roster_, self.scaling_ = source.roster, scaling
         return self
 
@@ -296,13 +295,12 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         ndarray of shape (trial, class)
             Probabilities, in the order of `classes_`.
         """
-        source, predictor = self._source(X), self._predictor()
-        logits, n_unseen = [], 0
-        for batch in map(source.read, source.split()):
-            network = self._run(batch, "forward", predictor, self.scaling_) - self.frequencies_
-            known = batch, self.roster_, self.scaling_, self.frequencies_
-            logits.append(self.linear_path_.logits(network, *known))
-            n_unseen += np.count_nonzero(batch.subject == UNSEEN)
+        source, logits, n_unseen = self._source(X), [], 0
+        with self._inference(self.scaling_) as run:
+            for batch in map(source.read, source.split()):
+                known = batch, self.roster_, self.scaling_, self.frequencies_
+                logits.append(self.linear_path_.logits(run(batch) - self.frequencies_, *known))
+                n_unseen += int((batch.subject == UNSEEN).sum())
         if n_unseen and self.electrode_embedding:
             warnings.warn(
                 f"{n_unseen} trials match the electrodes of none of the subjects "
@@ -348,11 +346,12 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
             raise ValueError(
                 f'channel_mixing={self.channel_mixing!r} has no attention map. Use "attention".'
             )
-        source, predictor = self._source(X), self._predictor()
+        source = self._source(X)
         layout = source.trials.layout
         maps = np.empty((len(source), layout.shape[0], layout.shape[0]), np.float32)
-        for rows in source.split():
-            maps[rows] = self._run(source.read(rows), "attention", predictor, self.scaling_)
+        with self._inference(self.scaling_, "attention") as run:
+            for rows in source.split():
+                maps[rows] = run(source.read(rows))
         if not layout.labelled:
             return maps
         coords = {**source.trials.coords, **layout.coords}
@@ -372,7 +371,7 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
     def _fit_network(self, source: Source, y: np.ndarray, split: Split, seed: int) -> None:
         feed = self._feed(self.scaling_)
         self.input_shape_ = tuple(feed(source.read(np.arange(1)))["x"].shape[2:])
-        self.n_embedded_ = self.roster_.n_electrodes if self.electrode_embedding else 0
+        self.n_embedded_ = self.roster_.n_electrodes
         halve_after = self.halve_after
         net = ClassifierNet(
             self._new_module(seed),
@@ -387,7 +386,7 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         train = Rows(partial(feed.for_training, source, y, self.channel_dropout), split[0])
         valid = Rows(partial(feed.for_validation, source, y), split[1]) if len(split[1]) else None
         wiring = np.array([repr(self.roster_)])
-        data = source.trials.values, y, source.subjects, wiring, self.scaling_.tables["gain"]
+        data = source.trials.values, y, source.subjects, source.ignored, wiring
         self._train(net, train, valid, seed=seed, data=data)
 
     def _build_module(self) -> SetNetwork:
@@ -401,20 +400,14 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
 
     def _source(self, X: Any) -> Source:
         check_is_fitted(self)
-        return Source(check_trials(self, unwrap(X), reset=False), self.roster_, np.float64)
+        return Source(check_trials(self, X, reset=False), self.roster_, np.float64)
 
-    def _run(self, batch: Batch, method: str, predictor: tuple, scaling: Scaling) -> np.ndarray:
-        (module, device), inputs = predictor, self._feed(scaling)(batch)
-        inputs["x"] = inputs["x"].double()
-        with torch.inference_mode():
-            outputs = [getattr(module, method)(**c) for c in chunks(module, inputs, device)]
-            return torch.cat(outputs).cpu().numpy()
+    def _inference(self, scaling: Scaling, method: str = "__call__") -> Any:
+        return inference(*self._predictor(), self._feed(scaling), method)
 
-    def _network_evidence(
-        self, source: Source, rows: np.ndarray, scaling: Scaling | None = None
-    ) -> np.ndarray:
-        settings = "forward", self._predictor(), scaling or self.scaling_
-        logits = [self._run(source.read(part), *settings) for part in source.split(rows)]
+    def _network_evidence(self, source: Source, rows: np.ndarray, scaling: Scaling) -> np.ndarray:
+        with self._inference(scaling) as run:
+            logits = [run(source.read(part)) for part in source.split(rows)]
         return np.vstack([np.empty((0, len(self.classes_))), *logits]) - self.frequencies_
 
     def __sklearn_tags__(self) -> Any:

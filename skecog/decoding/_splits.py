@@ -14,16 +14,17 @@ _MAX_SPLITS, _ENOUGH_TRIALS = 5, 3000
 
 
 def inner_splits(
-    X: Any, source: Source, y: np.ndarray, groups: Any, fraction: float, seed: int
+    source: Source, y: np.ndarray, groups: Any, fraction: float, seed: int
 ) -> list[Split]:
     """Up to five different (train, valid) splits that keep stimuli and runs whole.
 
     Subjects that saw the same stimuli are split together. Others are split one by one, so that
     a subject with few runs is on both sides.
     """
-    stimuli, subjects = repeat_groups(X, groups=groups), source.subjects
+    subjects, trials = source.subjects, source.trials
+    stimuli = repeat_groups(trials.wrap(trials.values), groups=groups)
     design = xr.DataArray(stimuli, dims="trial", coords={"subject": ("trial", subjects)})
-    if (runs := source.trials.get("run")) is not None:
+    if (runs := trials.get("run")) is not None:
         design.coords["run"] = "trial", np.broadcast_to(runs, len(y))
     shared = np.unique([stimuli, subjects], axis=1).shape[1] > stimuli.max() + 1
     parts = np.zeros_like(subjects) if shared else subjects

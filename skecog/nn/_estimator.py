@@ -163,7 +163,8 @@ class NetworkEstimator(BaseEstimator):
         """
         state = read_state(path, cls.__name__, cls._saved_types)
         model = cls(**state["params"])
-        vars(model).update(state["fitted"])
+        for name, value in state["fitted"].items():
+            setattr(model, name, value)
         module = model._new_module(seed=0).double()
         module.load_state_dict(state["weights"])
         model.net_ = Net(module, torch.nn.Identity, verbose=0).initialize().freeze()

@@ -16,8 +16,9 @@ class SelfAttention(nn.Module):
         self.merge = nn.Linear(width, width)
 
     def forward(self, x: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        query, key, value = self._heads(x)
         mask = present[:, None, None]
-        mixed = nn.functional.scaled_dot_product_attention(*self._heads(x), attn_mask=mask)
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask)
         return self.merge(mixed.transpose(1, 2).flatten(2))
 
     def weights(self, x: torch.Tensor, present: torch.Tensor) -> torch.Tensor:

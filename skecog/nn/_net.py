@@ -14,9 +14,12 @@ from skorch.callbacks import EarlyStopping, EpochTimer
 from skorch.history import History
 from tqdm.auto import tqdm
 
+from .._parallel import blas_threads
 from ._batches import Batches, Rows
 from ._runtime import seeded
 from ._storage import read_state, write_state
+
+_BAR_DELAY = 3  # seconds, so that quick fits print nothing
 
 
 class Net(skorch.NeuralNet):
@@ -102,9 +105,10 @@ class Net(skorch.NeuralNet):
         Net
             This net.
         """
-        with seeded(seed):
+        # NumPy's idle threads keep spinning after a batch is loaded, and would slow torch's.
+        with seeded(seed), blas_threads(1):
             self.initialize()
-            self.best_ = {"epoch": 0, "loss": math.inf, "weights": None}
+            self.best_: dict[str, Any] = {"epoch": 0, "loss": math.inf, "weights": None}
             if checkpoint is not None and checkpoint.exists():
                 self._resume(checkpoint)
             elif self.keep_initial and valid is not None:
@@ -161,9 +165,8 @@ class Net(skorch.NeuralNet):
     ) -> None:
         datasets = {"dataset_train": train, "dataset_valid": valid}
         done = len(self.history)
-        with tqdm(
-            total=self.max_epochs, initial=done, unit="epoch", disable=not self.verbose
-        ) as bar:
+        shown = {"unit": "epoch", "delay": _BAR_DELAY, "disable": not self.verbose}
+        with tqdm(desc="Network", total=self.max_epochs, initial=done, **shown) as bar:
             for epoch in range(done, self.max_epochs):
                 if valid is not None and epoch - self.best_["epoch"] >= (self.patience or math.inf):
                     break

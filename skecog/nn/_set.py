@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from ._dropout import Dropout
 from ._mixing import MIXINGS
 
 POOLINGS = ("mean", "max", "attention")
@@ -18,7 +19,7 @@ class ChannelMLP(nn.Sequential):
     width : int
         The length of each channel's vector.
     dropout : float
-        The probability of dropping a hidden unit.
+        The probability of dropping an input or a hidden unit.
 
     Examples
     --------
@@ -28,9 +29,11 @@ class ChannelMLP(nn.Sequential):
 
     def __init__(self, n_features: int, width: int, dropout: float) -> None:
         super().__init__(
+            # Dropping inputs is like adding noise, which a lone count cannot afford.
+            Dropout(dropout if n_features >= 8 else 0),
             nn.Linear(n_features, 2 * width),
             nn.ReLU(),
-            nn.Dropout(dropout),
+            Dropout(dropout),
             nn.Linear(2 * width, width),
         )
         self.activations = width

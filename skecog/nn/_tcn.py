@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from ._dropout import Dropout
+
 _FEATURES, _BLOCKS, _KERNEL, _DILATION = 16, 6, 5, 2
 
 
@@ -48,25 +50,10 @@ class ChannelTCN(nn.Module):
         return self.project(hidden.relu().permute(0, 2, 3, 1).flatten(1))
 
 
-class _DroppedReLU(nn.Module):
-    """ReLU and dropout. torch draws a number per value, and this draws one for eight values."""
-
-    def __init__(self, dropout: float) -> None:
-        super().__init__()
-        self.dropped = min(round(256 * dropout), 255)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if not (self.training and self.dropped):
-            return x.relu_()
-        words = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device)
-        draws = words.random_(-(2**63), None).view(torch.uint8)[: x.numel()]
-        kept = draws.clamp_(self.dropped - 1, self.dropped).sub_(self.dropped - 1)
-        factor = kept.to(x.dtype).mul_(256 / (256 - self.dropped))
-        return x.mul_(factor.as_strided(x.shape, x.stride())).relu_()
-
-
 def _layer(dropout: float) -> list[nn.Module]:
-    return [nn.GroupNorm(1, _FEATURES), _DroppedReLU(dropout), _convolution(_FEATURES, _DILATION)]
+    # Dropout and ReLU commute, and in this order both can work in place.
+    activation = Dropout(dropout, inplace=True), nn.ReLU(inplace=True)
+    return [nn.GroupNorm(1, _FEATURES), *activation, _convolution(_FEATURES, _DILATION)]
 
 
 def _convolution(n_inputs: int, dilation: int) -> nn.Conv2d:
