@@ -48,7 +48,7 @@ def draw_images(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.n
     """One ``(size, size, 3)`` uint8 image per label, each with its own colours and pose."""
     images = np.empty((len(labels), size, size, 3), dtype=np.uint8)
     for image, label in zip(images, labels, strict=True):
-        image[:] = _draw(label, 2 * size, rng).reduce(2)  # drawn large, for smooth edges
+        image[:] = np.asarray(_draw(label, 2 * size, rng).reduce(2))  # for smooth edges
     return images
 
 

@@ -1,5 +1,7 @@
 """Find the rows of an array that are equal within rounding, without comparing every pair."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -59,7 +61,8 @@ def _candidates(
     """Groups of rows that a few projections of a few columns cannot tell apart."""
     width = sample.shape[1]
     columns = np.sort(rng.choice(width, min(_SAMPLE // 2, width), replace=False))
-    picked = _finite(values[:, *np.unravel_index(columns, values.shape[1:])]).astype(float)
+    index: tuple[Any, ...] = (slice(None), *np.unravel_index(columns, values.shape[1:]))
+    picked = _finite(values[index]).astype(float)
     tolerance = _tolerance(sample[:, columns])
     weights = rng.standard_normal((3, len(columns))) / np.where(tolerance > 0, tolerance, 1e-3)
     picked -= picked[0].copy()

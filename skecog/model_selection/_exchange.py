@@ -60,7 +60,7 @@ def plan_exchange(
         runs = cross(subjects, runs)
         if is_constant(targets, runs):  # a block design: labels were given to whole runs
             units = _blocks_as_units(runs, units, targets)
-        elif blocks is not None or units is None:
+        elif blocks is not None or units is None or is_constant(runs, units):
             within, units = runs, np.arange(n) if units is None else units
     if units is None:
         raise ValueError(

@@ -46,7 +46,8 @@ def stimulus_permutation_test_score(
     All repeats of a stimulus get the same new label, in every subject. A stimulus trades only
     with stimuli that the same subjects saw, so each subject keeps its class proportions. For an
     encoder, whose `y` differs between repeats, the images or features in `X` trade places
-    instead. Where each run has a single label, whole runs are permuted.
+    instead. Where each run has a single label, whole runs are permuted; where each run has
+    stimuli of its own, they stay in it.
 
     Parameters
     ----------
@@ -109,8 +110,9 @@ def stimulus_permutation_test_score(
     if cv is None or isinstance(cv, Integral):
         cv = StimulusKFold(5 if cv is None else int(cv), stratify=is_classifier(estimator))
     cv = check_cv(cv)
-    next(iter(cv.split(X, y, groups)))  # the splitter's own complaints are the clearer ones
-    exchange = plan_exchange(X, y, groups, blocks, isinstance(cv, RunKFold), match_repeats)
+    ids = (params or {}).get("groups") if groups is None else groups  # as metadata routing has it
+    next(iter(cv.split(X, y, ids)))  # the splitter's own complaints are the clearer ones
+    exchange = plan_exchange(X, y, ids, blocks, isinstance(cv, RunKFold), match_repeats)
     options = {"cv": cv, "scoring": check_scoring(estimator, scoring), "params": params}
     test = share(_Test(estimator, X, y, groups, exchange, options))
 

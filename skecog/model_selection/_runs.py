@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
-from sklearn.model_selection import BaseCrossValidator
 
 from ..trials import unwrap
 from ._design import check_count, find_codes, find_coord, find_subjects
+from ._folds import Folds
 
 
-class RunKFold(BaseCrossValidator):
+class RunKFold(Folds):
     """K folds of whole runs, or else of contiguous stretches with a gap between them.
 
     Slow drift makes neighbouring trials alike, and shuffled folds let a model use that.
@@ -43,28 +43,10 @@ class RunKFold(BaseCrossValidator):
     [0 1 2 3 4] [6 7 8]
     """
 
-    __metadata_request__split = {"groups": True}  # noqa: RUF012
-
     def __init__(self, n_splits: int = 5, *, gap: int = 5) -> None:
-        check_count("n_splits", n_splits, 2)
+        super().__init__(n_splits)
         check_count("gap", gap, 0)
-        self.n_splits = n_splits
         self.gap = gap
-
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """Return the number of folds.
-
-        Parameters
-        ----------
-        X, y, groups : object
-            Ignored.
-
-        Returns
-        -------
-        int
-            `n_splits`.
-        """
-        return self.n_splits
 
     def split(
         self, X: Any, y: Any = None, groups: Any = None

@@ -4,22 +4,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
 from ..trials import unwrap
 from ._deal import deal
 from ._design import (
-    check_count,
     find_classes,
     find_codes,
     find_subjects,
     is_constant,
     lone_classes,
 )
+from ._folds import Folds
 
 
-class StimulusKFold(BaseCrossValidator):
+class StimulusKFold(Folds):
     """K folds that keep every repeat of a stimulus together.
 
     Each test fold holds stimuli that its training folds have never seen, in any subject.
@@ -53,8 +52,6 @@ class StimulusKFold(BaseCrossValidator):
     [0 2 0 2] [1 3 1 3]
     """
 
-    __metadata_request__split = {"groups": True}  # noqa: RUF012
-
     def __init__(
         self,
         n_splits: int = 5,
@@ -63,31 +60,15 @@ class StimulusKFold(BaseCrossValidator):
         random_state: int | np.random.RandomState | None = None,
         stratify: bool = True,
     ) -> None:
-        check_count("n_splits", n_splits, 2)
+        super().__init__(n_splits)
         if random_state is not None and not shuffle:
             raise ValueError(
                 f"random_state={random_state!r} has no effect with shuffle=False. "
                 "Pass shuffle=True, or leave random_state out."
             )
-        self.n_splits = n_splits
         self.shuffle = shuffle
         self.random_state = random_state
         self.stratify = stratify
-
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """Return the number of folds.
-
-        Parameters
-        ----------
-        X, y, groups : object
-            Ignored.
-
-        Returns
-        -------
-        int
-            `n_splits`.
-        """
-        return self.n_splits
 
     def split(
         self, X: Any, y: Any = None, groups: Any = None

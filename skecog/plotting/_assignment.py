@@ -28,8 +28,8 @@ class AssignmentDisplay:
         Each site's index into `names`, or -1 if it has none.
     names : sequence of str
         The layers or windows, in order.
-    points : array of shape (site, 2)
-        Where to draw the sites.
+    points : array of shape (site, 2) or None
+        Where to draw the sites. ``None`` puts them in rows, and says so.
     label : str
         What `names` are.
 
@@ -52,7 +52,7 @@ class AssignmentDisplay:
         self,
         choices: Mapping[str, np.ndarray],
         names: Sequence[str],
-        points: np.ndarray,
+        points: np.ndarray | None,
         label: str,
     ) -> None:
         self.choices = choices
@@ -140,28 +140,32 @@ class AssignmentDisplay:
         return self
 
     def _map(self, ax: Axes, colours: np.ndarray) -> EllipseCollection:
-        distinct = np.unique(self.points, axis=0)
-        pitch = 1.0
+        points = self.points
+        if points is None:
+            points = _rows(np.arange(len(colours)), math.ceil(math.sqrt(len(colours))))
+            ax.set_xlabel("In order, not by position")
+        distinct, pitch = np.unique(points, axis=0), 1.0
         if len(distinct) > 1:
             pitch = np.median(KDTree(distinct).query(distinct, 2)[0][:, 1])
         sites = EllipseCollection(
-            *[[0.85 * pitch]] * 2,
+            [0.85 * pitch],
+            [0.85 * pitch],
             [0],
             units="xy",
-            offsets=self.points,
+            offsets=points,
             offset_transform=ax.transData,
             facecolors=colours,
             edgecolors="0.55",
             linewidths=0.5,
         )
         ax.add_collection(sites)
-        low, high = self.points.min(axis=0) - pitch, self.points.max(axis=0) + pitch
+        low, high = points.min(axis=0) - pitch, points.max(axis=0) + pitch
         ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal", xticks=[], yticks=[])
         return sites
 
 
-def _place(sites: xr.DataArray, grid: tuple[int, int] | None) -> np.ndarray:
-    """Where to draw each site, (site, 2)."""
+def _place(sites: xr.DataArray, grid: tuple[int, int] | None) -> np.ndarray | None:
+    """Where to draw each site, (site, 2), if that is known."""
     if grid is not None:
         return _rows(*_grid_places(sites, grid))
     axes = [sites[name].broadcast_like(sites).values for name in "xyz" if name in sites.coords]
@@ -169,7 +173,7 @@ def _place(sites: xr.DataArray, grid: tuple[int, int] | None) -> np.ndarray:
     positions = positions[:, np.isfinite(positions).any(axis=0)]
     known = np.isfinite(positions).all(axis=1)
     if positions.shape[1] < 2 or len(np.unique(positions[known], axis=0)) < 2:
-        return _rows(np.arange(sites.size), math.ceil(math.sqrt(sites.size)))
+        return None
     flat = positions[known] - positions[known].mean(axis=0)
     if flat[:, 2:].any():
         flat = flat @ np.linalg.svd(flat, full_matrices=False)[2].T  # onto the plane of best fit
@@ -184,7 +188,7 @@ def _place(sites: xr.DataArray, grid: tuple[int, int] | None) -> np.ndarray:
 def _grid_places(sites: xr.DataArray, grid: tuple[int, int]) -> tuple[np.ndarray, int]:
     """Each site's number in a grid that runs row by row, and the length of its rows."""
     n_rows, n_columns = grid
-    names = sites["channel"].values if sites.dims == ("channel",) else []
+    names = sites["channel"].values.tolist() if sites.dims == ("channel",) else []
     pairs = [re.fullmatch(r"(\D*)(\d+)-\1\d+", str(name)) for name in names]
     anodes = {int(pair[2]) - 1 for pair in pairs if pair}
     if len(anodes) == sites.size and anodes <= set(range(n_rows * n_columns)):

@@ -14,6 +14,7 @@ from .. import __version__
 from .._atomic import atomic_path
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _DPI, _CSS_DPI = 150, 96
@@ -45,6 +46,24 @@ class Section:
     text: str = ""
     figures: Sequence["Figure"] = ()
     table: pd.DataFrame | Mapping[str, Any] | None = None
+
+    @staticmethod
+    def axes(n: int) -> list["Axes"]:
+        """Make axes for a section, each in a small figure of its own.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+
+        Returns
+        -------
+        list of matplotlib.axes.Axes
+            Draw on them, then pass each one's ``figure`` in `figures`.
+        """
+        from matplotlib.figure import Figure
+
+        return [Figure((4.8, 3.6), layout="constrained").add_subplot() for _ in range(n)]
 
 
 def write_page(
@@ -116,11 +135,11 @@ def _embed(figure: "Figure") -> dict[str, Any]:
 def _cells(table: pd.DataFrame | Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(table, pd.DataFrame):
         return {"header": [], "rows": [[name, _text(v)] for name, v in (table or {}).items()]}
-    header = list(table.columns)
+    header, shown = list(table.columns), table
     if not isinstance(table.index, pd.RangeIndex):
         header = [name or "" for name in table.index.names] + header
-        table = table.reset_index(allow_duplicates=True)
-    return {"header": header, "rows": [list(map(_text, row)) for row in table.itertuples(False)]}
+        shown = table.reset_index(allow_duplicates=True)
+    return {"header": header, "rows": [list(map(_text, row)) for row in shown.itertuples(False)]}
 
 
 def _text(value: Any) -> str:

@@ -29,8 +29,8 @@ def build_sections(
     spectral = "freq" in result.r.dims and result.best_window is not None
     sections = [Section("Summary", _wording.summary(result), table=_band_table(result))]
     if spectral:
-        display = ERSPDisplay.from_result(result, ax=_axes(1)[0])
-        sections.append(Section("Mean response", _wording.ERSP, [display.figure_]))
+        display = ERSPDisplay.from_result(result, ax=Section.axes(1)[0])
+        sections.append(Section("Mean response", _wording.ERSP, _figures([display.ax_])))
     sections.append(_scores(result, spectral))
     sections += _assignments(result, grid)
     if result.settings["features"] is not None and result.best_significant.any():
@@ -43,11 +43,6 @@ def build_sections(
         Section("Methods", _wording.methods(result)),
         Section("Settings", table=_wording.settings(result.settings)),
     ]
-
-
-def _axes(n: int) -> list[Axes]:
-    """Each in a figure of its own, so that they can flow on a narrow screen."""
-    return [Figure((4.8, 3.6), layout="constrained").add_subplot() for _ in range(n)]
 
 
 def _figures(axes: list[Axes]) -> list[Any]:
@@ -78,10 +73,10 @@ def _band_table(result: Any) -> pd.DataFrame:
 
 
 def _scores(result: Any, spectral: bool) -> Section:
-    axes, text = _axes(1 + spectral), _wording.SCORES
+    axes, text = Section.axes(1 + spectral), _wording.SCORES
     EncodingScoreDisplay.from_result(result, ax=axes)
     if result.noise_ceiling is not None:
-        relative = _axes(1 + spectral)
+        relative = Section.axes(1 + spectral)
         EncodingScoreDisplay.from_result(result, relative=True, ax=relative)
         axes, text = axes + relative, f"{text}\n\n{_wording.ceilings(result)}"
     return Section("Prediction", text, _figures(axes))
@@ -90,12 +85,12 @@ def _scores(result: Any, spectral: bool) -> Section:
 def _assignments(result: Any, grid: tuple[int, int] | None) -> Iterator[Section]:
     n_bands = len(result.settings["bands"]) or 1
     if result.r.sizes["layer"] > 1:
-        axes = _axes(2 * n_bands + 1)
+        axes = Section.axes(2 * n_bands + 1)
         AssignmentDisplay.from_result(result, "layer", grid=grid, ax=axes[:-1])
         LayerProfileDisplay.from_result(result, ax=axes[-1])
         yield Section("Best layers", _wording.assignment(result, "layer"), _figures(axes))
     if result.best_window is not None:
-        axes = _axes(2 * n_bands)
+        axes = Section.axes(2 * n_bands)
         AssignmentDisplay.from_result(result, "window", grid=grid, ax=axes)
         yield Section("Best windows", _wording.assignment(result, "window"), _figures(axes))
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import cross_val_score, permutation_test_score
@@ -61,9 +62,11 @@ def test_unequal_repeats_keep_the_class_proportions_in_trials():
     assert (permuted_labels(y, {"stimulus": stimulus}).sum(1) == y.sum()).all()
 
 
-def test_blocks_confine_the_permutation():
+@pytest.mark.parametrize("as_runs", [False, True])
+def test_blocks_confine_the_permutation(as_runs):
     blocks, y = np.arange(60) // 20, (np.arange(60) % 20 < np.repeat([3, 10, 17], 20)).astype(int)
-    labels = permuted_labels(y, {"stimulus": np.arange(60)}, blocks=blocks)
+    coords = {"stimulus": np.arange(60), "run": blocks if as_runs else None}
+    labels = permuted_labels(y, coords, blocks=None if as_runs else blocks)
     assert (labels.reshape(10, 3, 20).sum(2) == [3, 10, 17]).all()
 
 
@@ -88,6 +91,10 @@ def test_an_encoder_is_tested_by_moving_its_images():
     assert np.median(null) < 0
     again = stimulus_permutation_test_score(Ridge(), X, y, n_jobs=2, **options)[1]
     np.testing.assert_allclose(again, null)
+    with sklearn.config_context(enable_metadata_routing=True):
+        options["params"] = {"groups": options.pop("groups")}
+        routed = stimulus_permutation_test_score(Ridge(), X, y, **options)[1]
+    np.testing.assert_allclose(routed, null)
 
 
 @pytest.mark.parametrize(

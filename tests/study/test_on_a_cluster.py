@@ -1,11 +1,7 @@
-import os
-import signal
-
 import joblib
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster, WorkerPlugin
 from sklearn.linear_model import RidgeClassifier
 
 from skecog import run_encoding_study, stimulus_permutation_test_score
@@ -29,49 +25,26 @@ def permutation_test():
     return xr.DataArray(np.hstack(found))
 
 
-@pytest.fixture(scope="module")
-def client():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
-        yield client
-
-
-def make_killer(marker):
-    # Defined here so that it travels by value: workers cannot import this file.
-    class KillOnce(WorkerPlugin):
-        """The first of this cluster's workers to start a second batch kills itself."""
-
-        started = 0
-
-        def transition(self, key, start, finish, **details):
-            self.started += finish == "executing" and str(key).startswith("batch")
-            if self.started == 2 and not marker.exists():
-                marker.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-
-    return KillOnce()
-
-
 @pytest.mark.parametrize("analysis", [study, permutation_test])
 @pytest.mark.parametrize("kill", [False, True])
-def test_a_cluster_gives_the_local_result(client, analysis, kill, tmp_path):
-    client.wait_for_workers(2)
-    marker = tmp_path / "killed"
-    if kill:
-        client.register_plugin(make_killer(marker), name="killer")
+def test_a_cluster_gives_the_local_result(kill_a_worker, analysis, kill):
+    marker = kill_a_worker() if kill else None
     with joblib.parallel_config(backend="dask"):
         found = analysis()
     xr.testing.assert_allclose(found, analysis(), atol=1e-5)
-    assert marker.exists() == kill
+    assert not kill or marker.exists()
 
 
-def test_the_data_travel_once(client):
+@pytest.mark.parametrize(
+    ("analysis", "size"), [(study, 200 * 5000 * 8), (permutation_test, X.nbytes)]
+)
+def test_the_data_travel_once(cluster, analysis, size):
     def received(dask_scheduler):
         return sum(dask_scheduler.sizes)
 
     def count(dask_scheduler):
         dask_scheduler.sizes, handlers = [], dask_scheduler.stream_handlers
-        update = handlers["update-graph"]
+        update = dask_scheduler.update_graph
 
         async def counting(**message):
             dask_scheduler.sizes.append(sum(map(len, message["expr_ser"].frames)))
@@ -79,7 +52,7 @@ def test_the_data_travel_once(client):
 
         handlers["update-graph"] = counting
 
-    client.run_on_scheduler(count)
+    cluster.run_on_scheduler(count)
     with joblib.parallel_config(backend="dask"):
-        permutation_test()
-    assert X.nbytes < client.run_on_scheduler(received) < 1.5 * X.nbytes
+        analysis()
+    assert size < cluster.run_on_scheduler(received) < 1.3 * size
