@@ -46,12 +46,13 @@ def with_hooks(module: torch.nn.Module, layers: list, images: list | np.ndarray)
     return torch.cat(rows).numpy()
 
 
-def search(images: np.ndarray, responses: np.ndarray) -> np.ndarray:
+def search(images: np.ndarray, responses: np.ndarray, n_jobs: int) -> np.ndarray:
     """Five folds of four layers from an empty cache; then all layers, from that cache."""
     with tempfile.TemporaryDirectory() as folder:
         features = se.CNNFeatures(cache=folder, verbose=False)
         pipeline = make_pipeline(features, se.RidgeEncoder())
-        GridSearchCV(pipeline, {"cnnfeatures__layers": LAYERS}, cv=5).fit(images, responses)
+        grid = {"cnnfeatures__layers": LAYERS}
+        GridSearchCV(pipeline, grid, cv=5, n_jobs=n_jobs).fit(images, responses)
         return features.fit_transform(images)
 
 
@@ -85,10 +86,11 @@ def cases(quick: bool) -> Iterator[Case]:
         yield Case("CNNFeatures", f"ResNet-18, {n} JPEG files of 640 x 480", ours, peer)
 
     some = images[: 40 if quick else 240]
-    yield Case(
-        "CNNFeatures in GridSearchCV",
-        f"5 folds x 4 layers, {len(some)} images, empty cache",
-        partial(search, some, rng.normal(size=(len(some), 89))),
-        {"one pass of CNNFeatures": partial(plain().fit(some).transform, some)},
-        target=1 / 1.5,
-    )
+    for n_jobs in (1,) if quick else (1, 2):
+        yield Case(
+            f"CNNFeatures search, n_jobs={n_jobs}",
+            f"5 folds x 4 layers, {len(some)} images, empty cache",
+            partial(search, some, rng.normal(size=(len(some), 89)), n_jobs),
+            {"one pass of CNNFeatures": partial(plain().fit(some).transform, some)},
+            target=1 / 1.5,
+        )

@@ -232,8 +232,8 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
             raise ValueError("Expected images, but got a 1-D array. Reshape your data to (n, -1).")
         if images.row_shape and len(images.row_shape) == 1:
             validate_data(self, X, reset=reset, skip_check_array=True)
-        elif reset:
-            vars(self).pop("n_features_in_", None)
+        elif reset and hasattr(self, "n_features_in_"):
+            del self.n_features_in_
         return images
 
     def _check_params(self) -> None:

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -51,34 +52,39 @@ class Extraction:
             rows[digest].append(index)
         width = max(columns.stop for columns in self.slices.values())
         out = np.empty((len(images), width), dtype=np.float32)
-        layers, missing = list(self.slices), []
-        for digest, repeats in rows.items():
-            found = cache.read(digest, layers) if cache else {}
-            if len(found) == len(layers):
-                self._fill(out, repeats, found)
-            else:
-                missing.append(digest)
+
+        def fill(digest: str, found: dict[str, np.ndarray]) -> None:
+            for name, columns in self.slices.items():
+                out[rows[digest], columns] = found[name]
+
+        def not_cached(digests: Iterable[str]) -> Iterator[str]:
+            for digest in digests:
+                found = cache.read(digest, list(self.slices)) if cache else {}
+                if len(found) == len(self.slices):
+                    fill(digest, found)
+                else:
+                    yield digest
+
+        missing, layers = list(not_cached(rows)), list(self.slices)
         if not missing:
             return out
-
-        firsts = [rows[digest][0] for digest in missing]
-        images.verify(firsts)
+        images.verify(rows[digest][0] for digest in missing)
         if cache:
             # Coming back to an image for a deeper layer is a search too.
             layers = self._with_spare_layers(searching or any(map(cache.knows, missing)))
-        computed = self._compute(images, firsts, layers, batch_size)
-        bar = tqdm(missing, "Features", unit="image", delay=2, disable=None if verbose else True)
-        for digest, found in zip(bar, computed, strict=True):
-            self._fill(out, rows[digest], found)
+        if cache and searching:
+            # A search's other processes lack the same images. In random orders, and with a second
+            # look at the cache, they share the work.
+            np.random.default_rng().shuffle(missing)
+        bar = tqdm(missing, "Features", unit="image", delay=3, disable=None if verbose else True)
+        wanted = ((digest, rows[digest][0]) for digest in not_cached(bar))
+        for digest, found in self._compute(images, wanted, layers, batch_size):
+            fill(digest, found)
             if cache:
                 cache.write(digest, found)
         if cache:
             cache.trim()
         return out
-
-    def _fill(self, out: np.ndarray, repeats: list[int], found: dict[str, np.ndarray]) -> None:
-        for name, columns in self.slices.items():
-            out[repeats, columns] = found[name]
 
     def _with_spare_layers(self, to_the_end: bool) -> list[str]:
         """The layers asked for, and the main ones that the same pass can give."""
@@ -90,27 +96,26 @@ class Extraction:
         return [*self.slices, *spare] if small else list(self.slices)
 
     def _compute(
-        self, images: Images, indices: list[int], layers: list[str], batch_size: int
-    ) -> Iterator[dict[str, np.ndarray]]:
+        self, images: Images, wanted: Iterator[tuple[str, int]], layers: list[str], batch_size: int
+    ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+        """Each layer's activations for each (digest, index) that is `wanted`."""
         network = self.network()
         read = partial(images.read, size=network.size, n_channels=network.n_channels)
-        batches = (
-            np.stack([read(index) for index in indices[start : start + batch_size]])
-            for start in range(0, len(indices), batch_size)
-        )
+        batches = iter(lambda: {key: read(index) for key, index in islice(wanted, batch_size)}, {})
         # One batch at a time in this process, since torch already uses every core.
         for found in parallel_map(partial(self._forward, layers, batch_size), batches, n_jobs=1):
-            for rows in zip(*found.values(), strict=True):
-                yield dict(zip(found, rows, strict=True))
+            yield from found.items()
 
     def _forward(
-        self, layers: Sequence[str], batch_size: int, batch: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        network = self.network()
+        self, layers: Sequence[str], batch_size: int, batch: dict[str, np.ndarray]
+    ) -> dict[str, dict[str, np.ndarray]]:
+        network, stack = self.network(), np.stack(list(batch.values()))
         # torch's kernels, and so its rounding, depend on the batch's size. Where a full batch
         # costs little, filling it up keeps an image's features independent of its company.
-        n = batch_size if batch_size * math.prod(network.size) <= _CHEAP_PIXELS else len(batch)
-        pixels = torch.from_numpy(np.resize(batch, (n, *batch.shape[1:]))).permute(0, 3, 1, 2)
+        if batch_size * math.prod(network.size) <= _CHEAP_PIXELS:
+            stack = np.resize(stack, (batch_size, *stack.shape[1:]))
+        pixels = torch.from_numpy(stack).permute(0, 3, 1, 2)
         with torch.inference_mode():
             found = network.activations(pixels, layers, self.pool_size)
-        return {name: rows[: len(batch)].contiguous().cpu().numpy() for name, rows in found.items()}
+        arrays = {name: rows.contiguous().cpu().numpy() for name, rows in found.items()}
+        return {key: {name: arrays[name][i] for name in arrays} for i, key in enumerate(batch)}

@@ -80,6 +80,7 @@ class Network:
         return self._taps(self._prepare(pixels), in_order, partial(self._pool, size=pool_size))
 
     def _prepare(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.mean(1, keepdim=True) if self.n_channels == 1 else pixels
         scaled = (pixels.to(self._device) - self._mean) / self._std
         return scaled.expand(-1, self.n_channels, -1, -1).to(
             self._dtype, memory_format=self._layout, copy=True
@@ -89,7 +90,7 @@ class Network:
         """Learn the layers' shapes from a test image, and sum up their response to it."""
         for part in self._taps.modules():
             if isinstance(part, nn.Conv2d):
-                part.to(memory_format=self._layout)  # type: ignore[call-overload]
+                part.to(memory_format=self._layout)
         shape = (1, self.n_channels, *self.size)
         probe = torch.rand(shape, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():

@@ -1,7 +1,7 @@
 """Run a network as far as some layer, and collect pooled activations on the way."""
 
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -95,14 +95,12 @@ class VGGTaps(nn.Module):
                 number += 1
                 self.convolutions[f"conv{block}_{number}"] = nn.Sequential(*pending)
                 pending = []
-        fc6, fc7, fc8 = _dense_layers(vgg)
-        self.dense = nn.ModuleDict(
-            OrderedDict(
-                fc6=nn.Sequential(*pending, nn.AdaptiveAvgPool2d(7), nn.Flatten(), fc6, nn.ReLU()),
-                fc7=nn.Sequential(fc7, nn.ReLU()),
-                fc8=fc8,
-            )
-        )
+        self.dense = nn.ModuleDict()
+        if len(dense := _dense_layers(vgg)) == 3:  # or else the user has replaced the classifier
+            flatten = [*pending, nn.AdaptiveAvgPool2d(7), nn.Flatten()]
+            self.dense["fc6"] = nn.Sequential(*flatten, dense[0], nn.ReLU())
+            self.dense["fc7"] = nn.Sequential(dense[1], nn.ReLU())
+            self.dense["fc8"] = dense[2]
 
     def survey(self, pixels: Tensor, pool: Pool) -> dict[str, Tensor]:
         """Every layer's output, in the order of the pass."""
@@ -138,7 +136,7 @@ def _walk(
 
 def _dense_layers(vgg: Any) -> list[nn.Module]:
     if isinstance(vgg, torchvision.models.VGG):
-        return [vgg.classifier[0], vgg.classifier[3], vgg.classifier[6]]
+        return [part for part in vgg.classifier.modules() if isinstance(part, nn.Linear)]
     return [_as_linear(vgg.pre_logits.fc1), _as_linear(vgg.pre_logits.fc2), vgg.head.fc]
 
 

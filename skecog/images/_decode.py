@@ -64,12 +64,12 @@ def decode(image: Image.Image, name: str) -> np.ndarray:
     with _naming_errors(name):
         image = ImageOps.exif_transpose(image)  # always a copy
         if image.mode == "F":
-            return np.atleast_3d(image)
+            return np.atleast_3d(np.asarray(image))
         if image.mode.startswith("I"):
             return _deep_grey(image)
         base = "L" if image.mode in ("1", "L", "LA") else "RGB"
         shown = _to_srgb(image).convert(base + "A" * image.has_transparency_data)
-        return np.atleast_3d(shown)
+        return np.atleast_3d(np.asarray(shown))
 
 
 def _deep_grey(image: Image.Image) -> np.ndarray:

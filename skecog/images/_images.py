@@ -94,7 +94,7 @@ class Images:
         """The images in the form in which they were passed, for other libraries' estimators."""
         if self.row_shape is None:
             return list(self.items)
-        stack = np.moveaxis(self.items, 3, 1) if self.channels_first else np.asarray(self.items)
+        stack = np.moveaxis(np.asarray(self.items), 3, 1 if self.channels_first else 3)
         return stack.reshape(len(self), *self.row_shape)
 
     def verify(self, indices: Iterable[int]) -> None:

@@ -109,7 +109,8 @@ def resize(unit: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if unit.shape[:2] == size:
         return unit
     planes = (Image.fromarray(plane) for plane in np.moveaxis(unit, -1, 0))
-    return np.stack([plane.resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes], -1)
+    resized = (plane.resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes)
+    return np.stack([np.asarray(plane) for plane in resized], axis=-1)
 
 
 def with_channels(unit: np.ndarray, n_channels: int) -> np.ndarray:

@@ -71,7 +71,7 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     return float(max(total - 2 * shared, 0))
 
 
-def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _moments(features: np.ndarray) -> tuple[np.ndarray, Any]:
     rows = features.reshape(len(features), -1).astype(float)
     mean = rows.mean(axis=0)
     root = (rows - mean) / np.sqrt(len(rows) - 1)

@@ -17,8 +17,6 @@ from ._targets import Targets
 
 ARCHITECTURES = ("ridge", "thesis")
 
-_N_BINS = 20
-
 
 @dataclass(frozen=True)
 class Start:
@@ -33,7 +31,7 @@ def build_generator(model: Any) -> RidgeGenerator | ThesisGenerator:
     """An empty generator, from the reconstructor's parameters and fitted attributes."""
     image_shape, shape = model.image_format_.working, model.layout_.shape
     if model.architecture == "ridge":
-        return RidgeGenerator(RidgeStage(*model.ridge_sizes_), _N_BINS, image_shape, model.width)
+        return RidgeGenerator(RidgeStage(*model.ridge_sizes_), image_shape, model.width)
     signal_shape = (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (shape[0], 1)
     return ThesisGenerator(signal_shape, image_shape, model.width)
 
@@ -42,7 +40,7 @@ def start_from_ridge(
     model: Any, signals: Signals, targets: Targets, groups: np.ndarray, seed: int
 ) -> Start:
     """A generator that draws what kernel ridge regression predicts."""
-    blocks = (summarize(torch.from_numpy(block), _N_BINS) for block in signals.blocks())
+    blocks = (summarize(torch.from_numpy(block)) for block in signals.blocks())
     summary = torch.cat(list(blocks)).numpy()
     mean, components, codes = image_components(targets.pixels, targets.index, seed)
     spreads = np.linalg.norm(components, axis=1)

@@ -16,7 +16,7 @@ from skecog.metrics import top_k_accuracy
 from skecog.model_selection import repeat_groups
 from skecog.trials import trial_coord
 
-from ._intake import Signals, check_enough, read_shown, read_signals
+from ._intake import Signals, check_enough, held_out_units, read_shown, read_signals
 from ._whitening import fit_whitener
 
 _MAX_RANK = 3000  # residuals that enter the covariance, where features outnumber them
@@ -99,8 +99,8 @@ class ImageIdentifier(BaseEstimator):
         images, index = read_shown(y, len(signals), **self._image_form()).distinct()
         check_enough(len(images), len(signals), least=2)
         ids = trial_coord(X, "stimulus") if groups is None else groups
-        if ids is not None:
-            ids = repeat_groups(index, groups=ids)[np.unique(index, return_index=True)[1]]
+        units = held_out_units(signals, index if ids is None else repeat_groups(index, groups=ids))
+        units = units[np.unique(index, return_index=True)[1]]
         self._origin = signals.read(np.arange(1)).ravel()
         means = self._mean_responses(signals, index)
         centre = np.average(means, axis=0, weights=np.bincount(index))
@@ -110,7 +110,9 @@ class ImageIdentifier(BaseEstimator):
         features = CNNFeatures(pool_size=7) if self.features is None else self.features
         self.features_ = clone(features)
         matrix = _as_matrix(self.features_.fit_transform(self._for_features(images), means))
-        fit = RidgeSolver(matrix, groups=ids).solve(means)
+        # With nothing else to keep together, the solver looks for images equal within rounding.
+        solver = RidgeSolver(matrix, groups=None if len(set(units)) == len(units) else units)
+        fit = solver.solve(means)
         self._encoder = fit.model()
 
         n_rows = len(signals) if means.shape[1] <= _MAX_RANK else min(len(signals), _MAX_RANK)
@@ -223,9 +225,8 @@ class ImageIdentifier(BaseEstimator):
         seen = (self._whiten(self._flat(block)) for block in signals.blocks())
         norms = np.einsum("ij,ij->i", templates, templates)
         if self.free_gain_:
-            return np.concatenate([block @ templates.T for block in seen]) / np.sqrt(
-                np.where(norms > 0, norms, 1)
-            )
+            products = np.concatenate([block @ templates.T for block in seen])
+            return products / np.sqrt(np.where(norms > 0, norms, 1))
         distances = [
             euclidean_distances(block, templates, Y_norm_squared=norms, squared=True)
             for block in seen

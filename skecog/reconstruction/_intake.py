@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import validate_data
 
@@ -45,6 +46,9 @@ def read_signals(estimator: Any, X: Any, *, reset: bool) -> Signals:
     X = unwrap(X)
     trials = read_trials(X)
     layout = trials.layout
+    subjects = trials.get("subject")
+    if "electrode" in trials.coords and subjects is not None and len(set(subjects)) > 1:
+        raise ValueError("X stacks subjects, whose electrodes differ. Fit one model to each.")
     if reset or layout.channels is None or estimator.layout_.channels is None:
         plain = trials.values if isinstance(X, xr.DataArray) else X
         validate_data(estimator, plain, reset=reset, skip_check_array=True)
@@ -69,11 +73,21 @@ def read_shown(y: Any, n_trials: int, image_shape: Any, value_range: Any) -> Ima
     return images
 
 
+def held_out_units(signals: Signals, stimuli: np.ndarray) -> np.ndarray:
+    """What inner folds keep whole: runs, if three or more share no stimulus, or else stimuli."""
+    runs = signals.trials.get("run")
+    if runs is None:
+        return stimuli
+    runs = pd.factorize(np.broadcast_to(runs, len(signals)), use_na_sentinel=False)[0]
+    nested = len(set(zip(stimuli, runs, strict=True))) == stimuli.max() + 1
+    return runs if nested and runs.max() >= 2 else stimuli
+
+
 def check_enough(n_images: int, n_trials: int, least: int) -> None:
     """Refuse data from which no image can be held out."""
     if n_images < least:
         raise ValueError(
             f"The n_samples={n_trials} trials show only {n_images} distinct images, and at least "
-            f"{least} are needed, since settings are chosen on held-out images. To tell a few images "
-            "apart, use a classifier such as SetDecoder."
+            f"{least} are needed, since settings are chosen on held-out images. To tell a few "
+            "images apart, use a classifier such as SetDecoder."
         )

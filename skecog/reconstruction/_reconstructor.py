@@ -17,7 +17,7 @@ from skecog.nn.imaging import ReconstructionNet
 from skecog.trials import Layout, trial_coord
 
 from ._generators import ARCHITECTURES, Start, build_generator, start_from_noise, start_from_ridge
-from ._intake import Signals, check_enough, read_shown, read_signals
+from ._intake import Signals, check_enough, held_out_units, read_shown, read_signals
 from ._objectives import LOSSES, Perceiver, make_objective
 from ._targets import ImageFormat, Targets, read_targets
 
@@ -212,7 +212,7 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         check_enough(groups.max() + 1, len(signals), least=3)
         perceiver = Perceiver(self.device) if self.loss == "l1-vgg-gan" else None
         if self.architecture == "ridge":
-            start = start_from_ridge(self, signals, targets, groups, seed)
+            start = start_from_ridge(self, signals, targets, held_out_units(signals, groups), seed)
         else:
             start = start_from_noise(self, signals, seed)
         self.gain_ = start.variance_kept ** (-self.contrast / 2) if self.loss == "l1" else 1.0

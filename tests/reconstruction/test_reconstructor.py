@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from skorch.callbacks import Callback
 
 import skecog as se
-from skecog.metrics import image_scorer, pairwise_identification
+from skecog.metrics import image_scorer, pairwise_identification, reconstruction_table
 
 LOSSES = ["l1", "l1-vgg-gan", "cgan"]
 
@@ -57,6 +57,23 @@ def test_repeats_never_straddle_the_inner_splits():
     model = quick().fit(X, y)
     assert model.history_.valid_loss.min() > 0.9 * y.var()
     assert model.score(X, y) < 0.5
+
+
+def test_fast_evoked_waves_are_read_at_least_as_well_as_by_ridge():
+    X, y = planted(150)
+    wave = np.sin(2 * np.pi * np.arange(200) / 10)  # averages to nothing over 10 samples
+    X = X[..., None] * wave + np.random.default_rng(1).normal(0, 1.5, (150, 8, 200))
+    split = X[:110], y[:110], X[110:], y[110:]
+    table = reconstruction_table({"ours": quick().fit(*split[:2])}, *split, fid=False)
+    assert table.MSE["ours"] < table.MSE["ridge to pixels"] < table.MSE["mean image"]
+
+
+def test_drift_between_runs_is_not_taken_for_signal():
+    rng, run = np.random.default_rng(0), np.arange(120) // 15
+    X = rng.normal(size=(8, 30))[run] + rng.normal(0, 0.1, (120, 30))
+    y = rng.uniform(0.1, 0.9, (8, 6, 6))[run] + rng.uniform(-0.1, 0.1, (120, 6, 6))
+    leaky, sound = (quick().fit(se.as_trials(X, run=r), y).history_.valid_loss for r in (None, run))
+    assert leaky.min() < 0.2 * y.var() < 0.8 * y.var() < sound.min()
 
 
 def test_units_and_channel_order_change_nothing():
@@ -184,6 +201,9 @@ def test_bad_data_is_refused():
         quick().fit(X, y[:11])
     with pytest.raises(ValueError, match="only 2 distinct images"):
         quick().fit(X, y[[0, 1] * 6])
+    trials = se.as_trials(X[:6], sfreq=100, tmin=0)
+    with pytest.raises(ValueError, match="stacks subjects"):
+        quick().fit(se.stack_subjects({"A": trials, "B": trials}), y)
     X[3, 2] = np.nan
     with pytest.raises(ValueError, match="trial 3, channel 2.*absent"):
         quick().fit(X, y)

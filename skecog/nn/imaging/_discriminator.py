@@ -110,7 +110,7 @@ class Discriminator(nn.Module):
             # Starts on the scale of `last`, or the projection would drown it.
             nn.init.normal_(linear.weight, std=(n_hidden * self.last.in_features) ** -0.5)
             self.projection = nn.Sequential(encoder, linear)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, inputs: Tensor | None = None) -> Tensor:
         """The logit that each image (n, colours, height, width), in -1..1, is real."""

@@ -98,7 +98,7 @@ class ThesisGenerator(nn.Module):
         widths = [factor * width for factor in (16, 8, 4, 2, 1, 1)]
         self.decoder = ImageDecoder(self.n_hidden, widths, image_shape[:2])
         self.last = nn.Conv2d(width, image_shape[2], 3, padding=1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def new_encoder(self) -> nn.Module:
         """A network from this generator's input to `n_hidden` values, for a discriminator too."""

@@ -8,34 +8,37 @@ from ._generator import ImageDecoder
 from ._resampling import plan
 
 _N_HIDDEN = 64
+_N_STRETCHES = 8
 
 
-def summarize(signals: Tensor, n_bins: int) -> Tensor:
-    """Reduce trials to the mean of each stretch of time, and the spread within it.
+def summarize(signals: Tensor) -> Tensor:
+    """Describe trials by their waveforms, and by the mean and spread of eight stretches.
+
+    The waveform is averaged down to about 8,192 values, but no fewer than 64 for each channel.
+    The stretches, in trials of 16 samples or more, follow slow shifts and the strength of rhythms
+    whose phase varies.
 
     Parameters
     ----------
     signals : Tensor of shape (n, channels, times)
         The trials.
-    n_bins : int
-        The number of stretches. Trials with no more samples than this are only flattened.
 
     Returns
     -------
     Tensor of shape (n, features)
-        The means follow evoked waveforms, and the spreads the amplitude of faster rhythms.
+        What the ridge regression reads.
 
     Examples
     --------
-    >>> summarize(torch.tensor([[[1.0, 3, 5, 5]]]), 2)
-    tensor([[2., 5., 1., 0.]])
+    >>> summarize(torch.zeros(5, 128, 300)).shape
+    torch.Size([5, 10240])
     """
-    if signals.shape[2] <= n_bins:
-        return signals.flatten(1)
-    stretches = signals.tensor_split(n_bins, dim=2)
-    means = torch.stack([stretch.mean(2) for stretch in stretches], 2)
-    spreads = [(part - means[..., i, None]).square().mean(2) for i, part in enumerate(stretches)]
-    return torch.cat([means, torch.stack(spreads, 2).sqrt()], 1).flatten(1)
+    _, n_channels, n_times = signals.shape
+    parts = [F.adaptive_avg_pool1d(signals, min(n_times, max(64, 8192 // n_channels)))]
+    if n_times >= 2 * _N_STRETCHES:
+        for stretch in signals.tensor_split(_N_STRETCHES, dim=2):
+            parts += torch.std_mean(stretch, dim=2, correction=0, keepdim=True)
+    return torch.cat(parts, 2).flatten(1)
 
 
 class RidgeStage(nn.Module):
@@ -95,8 +98,6 @@ class RidgeGenerator(nn.Module):
     ----------
     ridge : RidgeStage
         Predicts the code: an image's standardised principal components.
-    n_bins : int
-        See `summarize`.
     image_shape : (int, int, int)
         Height, width and colour channels.
     width : int, default=8
@@ -104,7 +105,7 @@ class RidgeGenerator(nn.Module):
 
     Examples
     --------
-    >>> generator = RidgeGenerator(RidgeStage(6, 3, 4, 2), 1, (8, 8, 1))
+    >>> generator = RidgeGenerator(RidgeStage(6, 3, 4, 2), (8, 8, 1))
     >>> generator(generator.encode(torch.zeros(5, 6, 1)).float()).shape
     torch.Size([5, 1, 8, 8])
     """
@@ -113,11 +114,11 @@ class RidgeGenerator(nn.Module):
     components: Tensor
 
     def __init__(
-        self, ridge: RidgeStage, n_bins: int, image_shape: tuple[int, int, int], width: int = 8
+        self, ridge: RidgeStage, image_shape: tuple[int, int, int], width: int = 8
     ) -> None:
         super().__init__()
         rows, columns, colours = image_shape
-        self.ridge, self.n_bins, self.n_hidden = ridge, n_bins, _N_HIDDEN
+        self.ridge, self.n_hidden = ridge, _N_HIDDEN
         self.register_buffer("mean_image", torch.zeros(image_shape))
         self.register_buffer("components", torch.zeros(ridge.sizes[-1], rows * columns * colours))
         self.encoder = self.new_encoder()
@@ -127,7 +128,7 @@ class RidgeGenerator(nn.Module):
         self.last = nn.Conv2d(2 * width + 2 * colours, colours, 3, padding=1)
         for parameter in self.last.parameters():
             nn.init.zeros_(parameter)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def new_encoder(self) -> nn.Module:
         """A network from this generator's input to `n_hidden` values, for a discriminator too."""
@@ -135,7 +136,7 @@ class RidgeGenerator(nn.Module):
 
     def encode(self, signals: Tensor) -> Tensor:
         """The part that is not trained: predict codes from (n, channels, times)."""
-        return self.ridge(summarize(signals, self.n_bins))
+        return self.ridge(summarize(signals))
 
     def forward(self, codes: Tensor) -> Tensor:
         """Map codes to images (n, colours, height, width), which may overshoot 0..1."""

@@ -71,6 +71,8 @@ class ReconstructionNet(Net):
     ['l1_loss', 'loss']
     """
 
+    best_: dict[str, Any]
+
     def __init__(
         self,
         module: Any,
