@@ -62,7 +62,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Baseline.*flat")
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_scikit_learns_checks(name):
     results = check_estimator(INSTANCES[name], on_skip=None)
-    assert sum(result["status"] == "passed" for result in results) >= 44
+    # Fewer apply to an estimator that is no transformer, regressor or classifier.
+    least = 41 if name == "ImageIdentifier" else 44
+    assert sum(result["status"] == "passed" for result in results) >= least
 
 
 def example(name, form):
