@@ -47,7 +47,7 @@ def macaque_it(seeds: range) -> Rows:
     for seed in seeds:
         strata = np.char.add(y, X["subject"].values)
         for train, test in StratifiedKFold(5, shuffle=True, random_state=seed).split(y, strata):
-            decoder, null = se.SetDecoder(random_state=seed), shuffled(y, X, seed)
+            decoder, null = se.SetDecoder(verbose=False, random_state=seed), shuffled(y, X, seed)
             runs = {
                 "SetDecoder": (decoder, y),
                 "logistic regression on counts": (se.PerSubject(ON_COUNTS), y),
@@ -79,7 +79,7 @@ def eeg_n170(seeds: range) -> Rows:
     peer = se.PerSubject(make_pipeline(*steps, LogisticRegression()))
     runs = [("pyRiemann", peer, y)]
     for seed in seeds:
-        decoder = se.SetDecoder(random_state=seed)
+        decoder = se.SetDecoder(verbose=False, random_state=seed)
         runs += [("SetDecoder", decoder, y), ("shuffled labels", decoder, shuffled(y, X, seed))]
     for person, left_out in dict.fromkeys(zip(subject, run, strict=True)):
         test = (subject == person) & (run == left_out)
@@ -94,7 +94,7 @@ def adapt(seeds: range) -> Rows:
     everyone = recordings.macaque_it()
     for name, new in everyone.items():
         others = se.stack_subjects({key: X for key, X in everyone.items() if key != name})
-        base = se.SetDecoder(random_state=seeds[0]).fit(others, others["label"])
+        base = se.SetDecoder(verbose=False, random_state=seeds[0]).fit(others, others["label"])
         new, y = new.assign_coords(subject=name), new["label"].values
         for seed in seeds:
             few, test = train_test_split(
@@ -102,7 +102,7 @@ def adapt(seeds: range) -> Rows:
             )
             fits = {
                 "adapt": copy.deepcopy(base).adapt,
-                "SetDecoder on the 70 alone": se.SetDecoder(random_state=seed).fit,
+                "SetDecoder on the 70 alone": se.SetDecoder(verbose=False, random_state=seed).fit,
                 "logistic regression on counts": clone(ON_COUNTS).fit,
             }
             for label, fit in fits.items():
@@ -119,7 +119,7 @@ def macaque_v1(seeds: range) -> Rows:
     for train, test in KFold(5).split(y):
         for name, labels in {"SetDecoder": y, "shuffled labels": null}.items():
             model, seconds = timed_fit(
-                se.SetDecoder(random_state=seeds[0]), X[train], labels[train]
+                se.SetDecoder(verbose=False, random_state=seeds[0]), X[train], labels[train]
             )
             yield {"model": name, "score": model.score(X[test], labels[test]), "s": seconds}
 
@@ -139,7 +139,9 @@ def throughput(seeds: range) -> Rows:
         "default": (se.SetDecoder(), len(X)),
     }
     for name, (model, n) in runs.items():
-        model, seconds = timed_fit(model.set_params(device="cpu", random_state=0), X[:n], y[:n])
+        model, seconds = timed_fit(
+            model.set_params(device="cpu", verbose=False, random_state=0), X[:n], y[:n]
+        )
         seen, looping = 0.8 * n * len(model.history_), model.history_["dur"].sum()
         yield {"model": f"{name}, epochs only", "score": seen / looping, "s": looping}
         yield {"model": f"{name}, whole fit", "score": seen / seconds, "s": seconds}

@@ -84,6 +84,19 @@ def log_frequencies(counts: np.ndarray) -> np.ndarray:
     return np.log((counts + 0.01) / (counts + 0.01).sum())
 
 
+def expected_frequencies(counts: np.ndarray) -> np.ndarray:
+    """`log_frequencies` for new trials: an imbalance counts only as far as it exceeds chance.
+
+    Otherwise a class that a split left short in training, and so in surplus in testing, would
+    be predicted least, and a decoder without signal would score below chance.
+    """
+    shown = counts > 0
+    even = shown * counts.sum() / shown.sum()
+    chi_squared, by_chance = np.square(counts - even).sum() / even.max(), shown.sum() - 1
+    real = 1 - by_chance / chi_squared if chi_squared > by_chance else 0
+    return log_frequencies(even + real * (counts - even))
+
+
 def _project(
     prior: Prior, kept: tuple[np.ndarray, ...], batches: Iterable[np.ndarray], n: int
 ) -> np.ndarray:

@@ -11,7 +11,7 @@ import scipy.fft
 from ._covariance import MAX_CHANNELS, inverse_root, shrink
 from ._roster import Batch, Source
 
-# "damped" is the waveform divided by its own size, so that trials with artefacts count less.
+# "damped" is the waveform divided by its variance, so that trials with artefacts count less.
 # "local power" is the power after decorrelating the channels, which removes what they share.
 VIEWS = ("waveform", "damped", "power", "local power")
 
@@ -135,8 +135,8 @@ def _view(
         x = _bin(signals)
     x -= own("median", lambda v: np.median(v, axis=0), x)
     if view == "damped":
-        size = np.sqrt(np.square(x).mean(axis=(2, 3), keepdims=True))
-        x /= np.sqrt(0.25 + np.square(size * own("size", lambda v: _inverse(_typical(v)), size)))
+        variance = np.square(x).mean(axis=(2, 3), keepdims=True)
+        x /= 1 + variance * own("precision", lambda v: _inverse(_typical(v)), variance)
     limit = own("limit", _limit, x)
     np.clip(x, -limit, limit, out=x)
     x -= own("mean", lambda v: v.mean(axis=0), x)

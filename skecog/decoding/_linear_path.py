@@ -7,7 +7,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ._candidates import N_MODELS, Temporal, ViewReader, fit_candidates
-from ._classifiers import Linear, log_frequencies, stack, weighted_sum
+from ._classifiers import Linear, expected_frequencies, stack, weighted_sum
 from ._features import Scaling, views_for
 from ._roster import Batch, Roster, Source
 from ._splits import Split
@@ -121,7 +121,9 @@ class _Fit:
         }
         self.temporal = {name: view.temporal for name, view in self.views.items()}
         self.frequencies = {
-            subject: log_frequencies(np.bincount(y[source.subjects == subject], None, n_classes))
+            subject: expected_frequencies(
+                np.bincount(y[source.subjects == subject], None, n_classes)
+            )
             for subject in np.unique(source.subjects).tolist()
         }
         self.rows = np.concatenate([valid for _, valid in splits])

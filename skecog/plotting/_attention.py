@@ -81,7 +81,7 @@ class AttentionMapDisplay:
         self.axes_, self.images_ = subject_panels(ax, self.maps), {}
         self.figure_ = self.axes_[0].figure
         for panel, (subject, weights) in zip(self.axes_, self.maps.items(), strict=True):
-            self.images_[subject] = image = panel.imshow(weights, vmin=0, interpolation="nearest")
+            self.images_[subject] = image = panel.imshow(weights, interpolation="nearest")
             panel.figure.colorbar(image, ax=panel, label="Mean attention")
             name_ticks(panel.xaxis, list(weights.columns), 12, rotation=90, fontsize="small")
             name_ticks(panel.yaxis, list(weights.index), 12, fontsize="small")

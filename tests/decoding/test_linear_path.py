@@ -11,7 +11,13 @@ from scipy.stats import multivariate_normal
 from sklearn.covariance import oas
 from sklearn.linear_model import LogisticRegression
 
-from skecog.decoding._classifiers import discriminant, log_frequencies, logistic, stack
+from skecog.decoding._classifiers import (
+    discriminant,
+    expected_frequencies,
+    log_frequencies,
+    logistic,
+    stack,
+)
 from skecog.decoding._covariance import inverse_root, measure, shrink
 from skecog.decoding._features import _band_power, _bin, _impute
 from skecog.decoding._prior import Axes, Prior, learn_priors
@@ -111,6 +117,11 @@ def test_imputation_is_the_conditional_mean(present):
     x = rng.normal(size=(len(present), 5)) * present[:, None]
     expected = noise[:, present] @ np.linalg.solve(noise[present][:, present], x[present])
     assert_allclose(_impute(x[None].copy(), present[None], inverse_root(noise))[0], expected)
+
+
+def test_only_an_imbalance_beyond_chance_is_expected_again():
+    assert_allclose(np.exp(expected_frequencies(np.array([46, 50, 0]))), [0.5, 0.5, 0], atol=1e-3)
+    assert_allclose(np.exp(expected_frequencies(np.array([900, 100]))), [0.9, 0.1], atol=1e-3)
 
 
 def test_band_power_equals_scipy():
