@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from functools import cache, partial
+from numbers import Integral
 from typing import Any, TypeVar
 
 import joblib
@@ -48,8 +49,8 @@ def n_threads(n_jobs: int | None = None) -> int:
     cores = min([pool.num_threads for pool in _blas().lib_controllers] or [joblib.cpu_count()])
     if n_jobs is None:
         return cores
-    if n_jobs == 0:
-        raise ValueError("n_jobs=0 has no meaning. Pass None for all cores, or a number of cores.")
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs={n_jobs!r} must be a number of cores, or None for all.")
     return min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1)
 
 

@@ -15,6 +15,7 @@ from ._base import BaseEncoder
 from ._design import Design
 from ._linear import LinearModel, chain
 from ._solver import RidgeSolver
+from ._validation import suit_groups
 
 
 class BandedRidgeEncoder(BaseEncoder):
@@ -91,6 +92,7 @@ class BandedRidgeEncoder(BaseEncoder):
         self.bands_: dict[Any, np.ndarray] = _read_bands(self.bands, X.shape[1])
         design = Design(X, groups, self.standardize)
         scaled = design.features(X)
+        cv = suit_groups(cv, design, groups)  # once, so that the weightings' errors compare
         band_of = np.empty(X.shape[1], int)
         for number, columns in enumerate(self.bands_.values()):
             band_of[columns] = number

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ..model_selection import repeat_groups
 from ..trials import Layout, Trials, read_complete, trial_coord
 from ._linear import LinearModel
-from ._solver import N_FOLDS
-from ._validation import Folds
+from ._validation import N_FOLDS, Folds
 
+_FEWEST_STIMULI = 10
 _ABSENT = (
     "Ridge needs every channel in every trial: use average_repeats, which skips absent channels, "
     "or leave out those trials or channels."
@@ -26,6 +26,7 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """A linear map from features to responses of any trailing shape."""
 
     cv: Any
+    standardize: bool
 
     def _solve(self, X: np.ndarray, Y: np.ndarray, groups: np.ndarray, cv: Any) -> LinearModel:
         """Fit 2-D arrays, and set the subclass's own attributes."""
@@ -51,6 +52,7 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        vars(self).pop("_model", None)  # a fit that fails leaves no half of an earlier one
         features = self._read_features(X, reset=True)
         responses = read_complete(y, name="y", remedy=_ABSENT, vector=True)
         if len(features) != len(responses):
@@ -58,14 +60,16 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"X and y have inconsistent numbers of samples: {len(features)} and "
                 f"{len(responses)}. After average_repeats, pass images[y.stimulus.values]."
             )
-        subjects = responses.get("subject")
-        if "electrode" in responses.coords and subjects is not None and len(set(subjects)) > 1:
-            raise ValueError("y stacks subjects, whose electrodes differ. Fit each on its own.")
         X, y = features.wrap(features.values), responses.wrap(responses.values)
-        stimuli = repeat_groups(X, y, groups=groups)
+        table, stimuli = _table(features), repeat_groups(X, y, groups=groups)
+        told = groups is not None or "stimulus" in features.coords | responses.coords
+        if not told and _are_conditions(table, stimuli):
+            stimuli = np.arange(len(table))
+        if not self.standardize and table.dtype == np.float32 and _scales_differ(table):
+            table = table.astype(float)
         self._features, self._responses = features.layout, responses.layout
         cv = self._inner_cv(X, y, stimuli, groups)
-        self._model = self._solve(_table(features), _table(responses), stimuli, cv)
+        self._model = self._solve(table, _table(responses), stimuli, cv)
         self.intercept_ = self._per_target(self._model.intercept())
         return self
 
@@ -108,11 +112,15 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
         float
             1 is perfect, and 0 is as good as the mean of `y`.
         """
-        predicted = self._model.predict(_table(self._read_features(X, reset=False)))
+        features = self._read_features(X, reset=False)
+        predicted = self._model.predict(_table(features))
         responses = read_complete(y, name="y", remedy=_ABSENT, vector=True)
         if predicted.shape[1] > 1:
             responses = responses.aligned(self._responses, type(self).__name__, "y")
         return float(r2_score(_table(responses), predicted, sample_weight=sample_weight))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -122,7 +130,7 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _read_features(self, X: Any, reset: bool) -> Trials:
         if not reset:
             check_is_fitted(self)
-        features = read_complete(X, remedy=_ABSENT)
+        features = read_complete(X, remedy=_ABSENT).without_triggers()
         if reset or (len(self._features.shape) == 1 and self._features.channels is None):
             table = X if hasattr(X, "columns") else _table(features)
             validate_data(self, table, reset=reset, skip_check_array=True)
@@ -159,6 +167,23 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"(n_samples={len(stimuli)})."
             )
         return list(GroupKFold(n_folds).split(stimuli, groups=stimuli))
+
+
+def _are_conditions(X: np.ndarray, stimuli: np.ndarray) -> bool:
+    """Whether equal rows are a few conditions or one-hot classes, and so not repeated images.
+
+    New trials will have the same rows, and a condition that is left out could not be learned.
+    """
+    n_distinct = stimuli.max() + 1
+    if not X.shape[1] <= n_distinct < len(X):
+        return False
+    return n_distinct < _FEWEST_STIMULI or np.count_nonzero(X, axis=1).max() <= 1
+
+
+def _scales_differ(X: np.ndarray) -> bool:
+    """Whether float32 would lose the narrow columns beside the wide ones."""
+    ranges = np.ptp(X, axis=0)
+    return bool(ranges.max() > 30 * ranges.min(where=ranges > 0, initial=np.inf))
 
 
 def _run_folds(runs: np.ndarray, stimuli: np.ndarray, n_folds: int) -> Folds | None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.model_selection import GroupKFold
 
 from .._device import Array, namespace, to_numpy
 from .._parallel import n_threads, thread_map
@@ -14,10 +13,9 @@ from ..model_selection import repeat_groups
 from ._design import Design
 from ._linear import LinearModel, chain, shifted
 from ._spectrum import Spectrum
-from ._validation import Folds, Generalised, KFolds, LeaveOneOut, Validation
+from ._validation import Folds, Generalised, KFolds, LeaveOneOut, Validation, suit_groups
 
 _TARGET_BLOCK = 768  # targets at a time on each core
-N_FOLDS = 5
 
 
 class RidgeSolver:
@@ -69,12 +67,14 @@ class RidgeSolver:
         self.design = design = Design(X, groups, standardize)
         self.spectrum = spectrum = Spectrum(design.x, design.root, device)
         self.alphas = spectrum.default_alphas() if given is None else given
-        if design.splits_groups and (cv is None or isinstance(cv, str)) and groups.any():
-            cv = list(GroupKFold(min(N_FOLDS, groups.max() + 1)).split(X, groups=groups))
+        cv = suit_groups(cv, design, groups)
         self.validation: Validation
         if cv is None or isinstance(cv, str):
-            self.alphas = self.alphas[spectrum.trustworthy(self.alphas)]
-            kind = Generalised if cv is None else LeaveOneOut
+            trusted = spectrum.trustworthy(self.alphas)
+            if given is None:
+                self.alphas = self.alphas[trusted]
+            # The user's penalties all get their chance, by the estimate that fails less there.
+            kind = Generalised if cv is None and (given is None or trusted.all()) else LeaveOneOut
             self.validation = kind(design, spectrum, self.alphas)
         else:
             self.validation = KFolds(X, groups, cv, self.alphas, standardize, device)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from sklearn.model_selection import GroupKFold
 
 from .._device import Array, namespace, to_numpy
 from ._design import Design
@@ -13,7 +14,15 @@ from ._spectrum import Spectrum
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
 
+N_FOLDS = 5
 _EXHAUSTIVE = 24  # the most penalties that are all tried in folds
+
+
+def suit_groups(cv: str | Folds | None, design: Design, groups: np.ndarray) -> str | Folds | None:
+    """Folds of whole groups, where leaving out one row would leave the rest of its group in."""
+    if design.splits_groups and (cv is None or isinstance(cv, str)) and groups.any():
+        return list(GroupKFold(min(N_FOLDS, groups.max() + 1)).split(groups, groups=groups))
+    return cv
 
 
 class Validation(Protocol):

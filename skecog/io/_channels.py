@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..trials import as_trials, channel_coords
+from ..trials import as_trials, bare_names, channel_coords
 from ._table import FilePath, read_table
 
 
@@ -22,6 +22,9 @@ def describe_channels(
     coords: dict[str, Any] = {name: c[1] for name, c in channel_coords(raws[0].info).items()}
     names = coords.pop("channel")
     listed = [] if bads is None else np.atleast_1d(bads).tolist()
+    # "G17" is "EEG G17-Ref" too, unless it could be two channels.
+    bare = bare_names(names.tolist())
+    listed = [names[bare.index(n)] if n not in names and bare.count(n) == 1 else n for n in listed]
     if unknown := [name for name in listed if name not in names]:
         raise ValueError(f"bads has {unknown}, which are not among the channels {names.tolist()}.")
     coords["bad"] = np.isin(names, [*listed, *(name for r in raws for name in r.info["bads"])])
@@ -34,7 +37,7 @@ def describe_channels(
 
     for number, raw in enumerate(raws[1:], 2):
         theirs = np.array(raw.ch_names)
-        theirs = theirs[_pick(theirs, np.array(raw.get_channel_types()), picks)]
+        theirs = theirs[_pick(theirs, channel_coords(raw.info)["channel_type"][1], picks)]
         if odd := np.setxor1d(names[picked], theirs).tolist():
             raise ValueError(
                 f"Recordings 1 and {number} do not both have the channels {odd}. Pass "

@@ -39,6 +39,10 @@ def open_recording(source: Any) -> Recording:
             raise ValueError(f"recording={path} is in BIDS. Use read_bids, which reads sidecars.")
         if not path.exists():
             raise FileNotFoundError(f"There is no recording at {path}.")
+        if path.suffix in (".eeg", ".vmrk") and (header := path.with_suffix(".vhdr")).exists():
+            raise ValueError(
+                f"recording={path} is a part of a BrainVision recording. Pass {header}."
+            )
         with reading(path):
             source = _read(path)
         check_complete(source, path)

@@ -74,6 +74,8 @@ def read_table(
 
 def _read_cells(path: Path, key: str, encoding: str) -> tuple[pd.DataFrame, str]:
     """The text under the header that holds `key`, indexed by line, and the separator."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise ValueError(f"{path} is a workbook. Save it as CSV, or pass pandas.read_excel(path).")
     try:
         text = path.read_text(encoding)
     except UnicodeError as error:

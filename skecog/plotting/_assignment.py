@@ -1,7 +1,6 @@
 """Each site's best layer or window, as maps and proportions (figures 2-9 and 2-10)."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -14,7 +13,10 @@ from matplotlib.collections import EllipseCollection
 from matplotlib.colors import Normalize
 from scipy.spatial import KDTree
 
+from ..trials import lead_key
 from ._panels import axis_label, name_ticks, panels, plain, say_empty, window_dim
+
+Grid = tuple[int, int] | Mapping[str, tuple[int, int]]
 
 
 class AssignmentDisplay:
@@ -66,7 +68,7 @@ class AssignmentDisplay:
         result: Any,
         kind: str = "layer",
         *,
-        grid: tuple[int, int] | None = None,
+        grid: Grid | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw a study's assignments.
@@ -77,7 +79,7 @@ class AssignmentDisplay:
             The study.
         kind : {"layer", "window"}, default="layer"
             Which choice to show.
-        grid : (rows, columns), optional
+        grid : (rows, columns) or mapping from lead to that, optional
             Of the sites, or of the contacts that were paired within rows. By default the sites'
             positions are used, and without those the sites are drawn in rows, in their order.
         ax : array of Axes of shape (2, n_bands), optional
@@ -164,10 +166,10 @@ class AssignmentDisplay:
         return sites
 
 
-def _place(sites: xr.DataArray, grid: tuple[int, int] | None) -> np.ndarray | None:
+def _place(sites: xr.DataArray, grid: Grid | None) -> np.ndarray | None:
     """Where to draw each site, (site, 2), if that is known."""
     if grid is not None:
-        return _rows(*_grid_places(sites, grid))
+        return _on_grid(sites, grid)
     axes = [sites[name].broadcast_like(sites).values for name in "xyz" if name in sites.coords]
     positions = np.column_stack(axes) if sites.ndim == 1 and len(axes) > 1 else np.zeros((0, 2))
     positions = positions[:, np.isfinite(positions).any(axis=0)]
@@ -185,22 +187,38 @@ def _place(sites: xr.DataArray, grid: tuple[int, int] | None) -> np.ndarray | No
     return points
 
 
-def _grid_places(sites: xr.DataArray, grid: tuple[int, int]) -> tuple[np.ndarray, int]:
-    """Each site's number in a grid that runs row by row, and the length of its rows."""
-    n_rows, n_columns = grid
-    names = sites["channel"].values.tolist() if sites.dims == ("channel",) else []
-    pairs = [re.fullmatch(r"(\D*)(\d+)-\1\d+", str(name)) for name in names]
-    anodes = {int(pair[2]) - 1 for pair in pairs if pair}
-    if len(anodes) == sites.size and anodes <= set(range(n_rows * n_columns)):
-        places = np.array([int(pair[2]) - 1 for pair in pairs if pair])
-        if (places % n_columns < n_columns - 1).all():  # else `grid` counts sites, not contacts
-            return places, n_columns
+def _on_grid(sites: xr.DataArray, grid: Grid) -> np.ndarray:
+    """Each site's column and row: bipolar pairs by lead and contact, and others by count."""
+    if sites.dims == ("channel",) and "contact" in sites.coords:
+        return _by_lead(sites["lead"].values, sites["contact"].values, grid)
+    n_rows, n_columns = (0, 0) if isinstance(grid, Mapping) else grid
     if sites.size not in (n_rows * n_columns, n_rows * (n_columns - 1)):
         raise ValueError(
             f"grid={grid!r} does not fit {sites.size} sites. Give the (rows, columns) of the "
             "sites or of their contacts, or leave it out."
         )
-    return np.arange(sites.size), sites.size // n_rows
+    return _rows(np.arange(sites.size), sites.size // n_rows)
+
+
+def _by_lead(leads: np.ndarray, contacts: np.ndarray, grid: Grid) -> np.ndarray:
+    """The leads one below another. Those that `grid` does not describe are single rows."""
+    sizes = {lead: contacts[leads == lead].max() for lead in dict.fromkeys(leads.tolist())}
+    if not isinstance(grid, Mapping):
+        grid = {
+            lead: grid for lead, size in sizes.items() if size > 18 or size == max(sizes.values())
+        }
+    shapes = {lead_key(lead): shape for lead, shape in grid.items()}
+    points, top = np.empty((len(leads), 2)), 0.0
+    for lead, size in sizes.items():
+        places = contacts[leads == lead] - min(contacts[leads == lead].min(), 1)
+        n_rows, n_columns = shapes.get(lead_key(lead), (1, size + 2))
+        if places.max() >= n_rows * n_columns or (places % n_columns == n_columns - 1).any():
+            raise ValueError(
+                f"grid={grid!r} does not fit the pairs of lead {lead!r}. Give BipolarReref's grid."
+            )
+        points[leads == lead] = _rows(places, n_columns) + np.array([0, top])
+        top = points[leads == lead, 1].min() - 1.5
+    return points
 
 
 def _rows(places: np.ndarray, n_columns: int) -> np.ndarray:

@@ -81,8 +81,11 @@ class Batched(Step):
         return replace(stream, batch_size=size, n_jobs=self.n_jobs, verbose=bool(self.verbose))
 
     def _fit_extend(self, stream: Stream) -> Stream:
+        vars(self).pop("_layout", None)
         transformer, layout = clone(self.transformer), stream.layout
         for step in _steps(transformer):
+            if not hasattr(step, "transform"):
+                raise ValueError(f"transformer holds {step!r}. Pass a step, or make_pipeline(...).")
             if not isinstance(step, Step) and get_tags(step).requires_fit:
                 raise ValueError(
                     f"transformer holds {type(step).__name__}, which learns from all trials at "
@@ -122,7 +125,9 @@ class Batched(Step):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan &= all(
-            get_tags(step).input_tags.allow_nan for step in _steps(self.transformer)
+            get_tags(step).input_tags.allow_nan
+            for step in _steps(self.transformer)
+            if hasattr(step, "transform")
         )
         return tags
 
@@ -152,15 +157,16 @@ class _Other(Kernel):
 
 
 def _add_other(stream: Stream, transformer: Any, fit: bool) -> Stream:
-    rows = stream.spread(2)
+    rows = stream.spread(4)
     sample = stream.layout.wrap(stream.collect(rows), stream.coords_of(rows))
     if fit:
         transformer.fit(sample)
     together = read_trials(transformer.transform(sample.copy()))
-    alone = read_trials(transformer.transform(sample[:1].copy())).read()
-    both = together.read()
-    slack = 1e-5 * np.abs(np.nan_to_num(both)).max()
-    if len(both) != len(rows) or not np.allclose(both[:1], alone, 0, slack, equal_nan=True):
+    singles = (transformer.transform(sample[i : i + 1].copy()) for i in range(len(rows)))
+    alone = np.concatenate([read_trials(single).read() for single in singles])
+    joint = together.read()
+    slack = 1e-5 * np.abs(np.nan_to_num(joint)).max()
+    if joint.shape != alone.shape or not np.allclose(joint, alone, 0, slack, equal_nan=True):
         raise ValueError(
             f"transformer holds {transformer}, whose result for a trial depends on the other "
             "trials in its batch. Put it after Batched in the pipeline."

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..trials import Layout
+from ..trials import Layout, not_neural
 from ._kernel import Block, Into, Kernel
-from ._leads import Lead, find_leads, not_neural
+from ._leads import Lead, find_leads
 from ._montage import Grid, check_shape, pair_neighbours
 from ._reference import Channels, bad_mask, index_of, summarise
 from ._step import Step
@@ -20,7 +20,7 @@ class BipolarReref(Step):
     """Subtract from each contact its neighbour, which cancels the shared reference.
 
     The output channel ``"A1-A2"`` is ``A1 - A2``, placed at their midpoint. It is absent where
-    either contact is.
+    either contact is. Its coordinates ``lead`` and ``contact`` are those of ``A1``.
 
     Leads and contact numbers are read from the names, whatever their order, case, padding, type
     prefix (``POL``, ``EEG``) or reference suffix (``-Ref``). No pair spans a gap in the numbers,
@@ -155,6 +155,12 @@ class BipolarReref(Step):
         if not layout.labelled:
             return paired
         labels = {"channel": np.array([f"{anode}-{cathode}" for anode, cathode in self.pairs_])}
+        if self.leads_:
+            places = {
+                c: (lead, n) for lead, contacts in self.leads_.items() for n, c in contacts.items()
+            }
+            anodes = zip(*(places[anode] for anode, _ in self.pairs_), strict=True)
+            labels["lead"], labels["contact"] = map(np.array, anodes)
         if "bad" in layout.coords:  # the data to transform may mark more than fit's did
             labels["bad"] = bad_mask(layout)[self._pairs].any(axis=1)
         for axis, values in zip("xyz", _positions(layout).T, strict=True):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..trials import Layout
+from ..trials import Layout, not_neural
 from ._kernel import Block, Into, Kernel
-from ._leads import find_leads, not_neural
+from ._leads import find_leads
 from ._reference import Channels, bad_mask, summarise
 from ._step import Step
 from ._stream import Stream

@@ -1,4 +1,4 @@
-"""Read clinical channel names: which are contacts, on which lead, and with which number."""
+"""Tell from channel names which are contacts, on which lead, and with which number."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,19 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# "eeg" is what EDF files call every channel, so with that type, or none, the name decides.
-_UNSTATED = {"", "eeg"}
-_INTRACRANIAL = {"ecog", "seeg", "dbs", "ieeg", "lfp"}
+from ..trials import INTRACRANIAL, UNSTATED, bare_names, lead_key, not_neural
 
-_TYPE_PREFIX = re.compile(r"^((pol|eeg)[\s_-]+|(seeg|ecog|ieeg)\s+)(?=.*[a-z])", re.IGNORECASE)
-_REFERENCE = re.compile(r"[\s_-]+(ref\d*|avg?|car|le|re|org)$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?P<lead>.*?)(?P<number>\d+)(?P<prime>'*)")
-_PRIMES = str.maketrans(dict.fromkeys("\u2032\u2019\u2018\u00b4`", "'"))
-_NOT_NEURAL = re.compile(
-    r".*(ecg|ekg|emg|eog|trig|pulse|pleth|annot|spo2|sao2|co2).*|\$.*|(right|left)?aux\d*"
-    r"|(dc|trg|stim|status|mkr|mark|marker|event|sync|photo|photic|photodiode|osat|resp|thor|abdo"
-    r"|chin|ref|gnd|ground|ainp|analog|misc|empty|pr|hr)\d*|sti\d{3}"
-)
 _MIDLINE = re.compile(r"(n|fp|af|f|fc|c|cp|p|po|o|i)z")
 _TEN_TWENTY = re.compile(r"(fp|o|a|m)[12]|[fp][3478]|c[34]|t[3-8]")
 _TEN_TEN = re.compile(r"(fp|af|f|ft|fc|t|c|tp|cp|p|po|o|a|m)([1-9]|10)")
@@ -54,32 +44,16 @@ class Lead:
         return self.size > (12 if self.kind == "ecog" else 18) or "grid" in self.name.lower()
 
 
-def lead_key(name: str) -> str:
-    """One spelling for a lead's name, whatever its case, separators and kind of prime."""
-    return re.sub(r"[\s_.+-]", "", name.translate(_PRIMES)).lower()
-
-
-def not_neural(names: Sequence[str], types: Sequence[str]) -> dict[int, str]:
-    """The channels that do not record the brain, each with the reason."""
-    reasons = {}
-    for channel, (name, kind) in enumerate(zip(_bare(names), types, strict=True)):
-        if kind.lower() not in _UNSTATED | _INTRACRANIAL:
-            reasons[channel] = f"not neural: its type is {kind}"
-        elif kind.lower() in _UNSTATED and _NOT_NEURAL.fullmatch(lead_key(name)):
-            reasons[channel] = "not neural, by its name"
-    return reasons
-
-
 def find_leads(names: Sequence[str], types: Sequence[str]) -> tuple[list[Lead], dict[int, str]]:
     """Group the channels into leads, and give the reason for each that is on none."""
-    excluded, bare = not_neural(names, types), _bare(names)
+    excluded, bare = not_neural(names, types), bare_names(names)
     groups: dict[tuple[str, str], list[Contact]] = defaultdict(list)
     for channel, (name, kind) in enumerate(zip(bare, types, strict=True)):
         if channel in excluded:
             continue
         if parts := _NUMBERED.fullmatch(name):
             contact = Contact(channel, parts["lead"] + parts["prime"], int(parts["number"]))
-            kind = "" if kind.lower() in _UNSTATED else kind.lower()
+            kind = "" if kind.lower() in UNSTATED else kind.lower()
             groups[lead_key(contact.lead), kind].append(contact)
         else:
             excluded[channel] = "no contact number in its name"
@@ -95,23 +69,12 @@ def find_leads(names: Sequence[str], types: Sequence[str]) -> tuple[list[Lead], 
     return leads, excluded
 
 
-def _bare(names: Sequence[str]) -> list[str]:
-    """The names without type prefixes and reference suffixes."""
-    bare = [_REFERENCE.sub("", name.translate(_PRIMES).strip(" .+")) for name in names]
-    # A contact that most names end in, as in "A1-G2", is the reference too.
-    endings = Counter(found[1] for name in bare if (found := re.search(r"\d(-\D.*)", name)))
-    for ending, count in endings.most_common(1):
-        if count > max(len(bare) / 2, 1):
-            bare = [name.removesuffix(ending) for name in bare]
-    return [_TYPE_PREFIX.sub("", name) for name in bare]
-
-
 def _scalp_names(bare: Sequence[str], types: Iterable[str]) -> re.Pattern[str] | None:
     """What scalp electrodes are called here. C3 and C4 alone could as well be on a lead C."""
     n_midline = sum(bool(_MIDLINE.fullmatch(lead_key(name))) for name in bare)
     if n_midline > 5:  # a whole cap
         return _TEN_TEN
-    return _TEN_TWENTY if n_midline or _INTRACRANIAL & set(map(str.lower, types)) else None
+    return _TEN_TWENTY if n_midline or INTRACRANIAL & set(map(str.lower, types)) else None
 
 
 def _tell_apart(group: list[Contact], names: Sequence[str]) -> list[list[Contact]]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ._leads import Lead, lead_key
+from ..trials import lead_key
+from ._leads import Lead
 
 Shape = tuple[int, int]
 Grid = Shape | Mapping[str, Shape] | None

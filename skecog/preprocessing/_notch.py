@@ -79,6 +79,12 @@ class NotchFilter(Step):
                     f"freq={self.freq!r} with width={width:g} does not lie between 0 and the "
                     f"Nyquist frequency, {sfreq / 2:g} Hz. Filter before resampling."
                 )
+            if self.freq_ in _MAINS and stated and self.freq_ not in np.ravel(stated):
+                warnings.warn(
+                    f"freq={self.freq!r}, but the recording's line_freq is {stated}, which stays "
+                    "in the data. To remove it, leave freq out.",
+                    stacklevel=4,
+                )
             return
         if np.size(stated) > 1:
             raise ValueError(

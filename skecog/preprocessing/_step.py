@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..trials import Layout, match_channels, read_trials
+from ..trials import Layout, column_names, match_channels, read_trials
 from ._kernel import Function, Kernel
 from ._stream import Stream
 
@@ -107,6 +107,9 @@ class Step(TransformerMixin, BaseEstimator):
         tabular = hasattr(self, "get_feature_names_out")
         return super().set_output(transform=transform) if tabular else self
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_layout")
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
@@ -116,10 +119,11 @@ class Step(TransformerMixin, BaseEstimator):
 
     def _open(self, X: Any, reset: bool) -> Stream:
         trials = read_trials(X, columns=self._columns)
-        if reset or (len(self._layout.shape) == 1 and self._layout.channels is None):
+        if reset or (len(self._layout.shape) == 1 and not self._layout.labelled):
             table = X if hasattr(X, "columns") else trials.values
             validate_data(self, table, reset=reset, skip_check_array=True)
-        return Stream(trials, trials.layout)
+        names = column_names(X) if self._columns == "channel" else None
+        return Stream(trials, trials.layout if names is None else trials.layout.named(names))
 
     def _finish(self, stream: Stream) -> Any:
         stream.check_memory(*self._memory)
@@ -127,6 +131,7 @@ class Step(TransformerMixin, BaseEstimator):
 
     def _fit_extend(self, stream: Stream) -> Stream:
         """Fit to `stream`, and add this step to it."""
+        vars(self).pop("_layout", None)  # a fit that fails leaves no half of an earlier one
         stream = self._accept(stream)
         self._fit(stream)
         result = stream.then(self._kernel(stream.layout))
@@ -137,10 +142,16 @@ class Step(TransformerMixin, BaseEstimator):
         """Add this fitted step to `stream`."""
         stream = self._accept(stream)
         self._layout.check_like(stream.layout, type(self).__name__, skip="channel")
-        if self._by_channel() and self._layout.dims[0] == "channel":
-            if self._layout.channels is not None:
+        fitted = self._layout
+        if not fitted.labelled:  # its parameters said what labels now may
+            if "time" in stream.layout.coords and hasattr(self, "sfreq"):
+                stream.layout.time_axis(self.sfreq, getattr(self, "tmin", None))
+            if (names := getattr(self, "channels", None)) is not None:
+                fitted = fitted.named(names)
+        if self._by_channel() and fitted.dims[0] == "channel":
+            if fitted.channels is not None:
                 stream.refuse_stack(type(self).__name__)
-            order = match_channels(self._layout, stream.layout)
+            order = match_channels(fitted, stream.layout)
             if not isinstance(order, slice):
                 layout = stream.layout.take("channel", order)
                 stream = stream.then(Function(layout, lambda values: values[:, order]))
@@ -149,7 +160,14 @@ class Step(TransformerMixin, BaseEstimator):
     def _accept(self, stream: Stream) -> Stream:
         layout = stream.layout
         if not layout.labelled:  # as the step would read it outside Batched
-            return replace(stream, layout=Layout.plain(layout.shape, self._columns))
+            plain = Layout.plain(layout.shape, self._columns)
+            as_read = not stream.kernels and layout.dims == plain.dims
+            return stream if as_read else replace(stream, layout=plain)
+        if self._columns == "time" and "time" in layout.dims[:-1]:
+            raise ValueError(
+                f"X has the axes {layout.dims} after trial, but time must come last. Use "
+                "X.transpose('trial', ..., 'time')."
+            )
         if self._columns == "time" and layout.dims[-1] in {"channel", "freq", "window", "feature"}:
             raise ValueError(
                 f"{type(self).__name__} works along time, but X has the axes {layout.dims} after "

@@ -1,16 +1,19 @@
 """Check a study's inputs, and line them up with one row per stimulus."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from natsort import natsorted
 from sklearn.base import clone
 from sklearn.utils import check_array
 
-from ..images import Images, read_images
+from ..images import Images, list_images, match_images, read_images
 from ..model_selection import repeat_groups
 from ..trials import average_repeats, find_absent, read_trials, unwrap
 
@@ -52,12 +55,15 @@ def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> Stu
         n_shown = len(next(iter(matrices.values())))
     else:
         matrices, network = None, _read_network(features, images)
+        if isinstance(images, str | os.PathLike) and ids is not None:
+            images = _from_folder(images, ids)
         images = read_images(
             images, image_shape=network.image_shape, value_range=network.value_range
         )
         n_shown = len(images)
 
-    shown = _match(ids, len(trials), n_shown)
+    shown = None if images is None or ids is None else _by_file_name(images, ids)
+    shown = _match(ids, len(trials), n_shown) if shown is None else shown
     repeated = ids is not None and not pd.Index(ids).is_unique
     if images is not None:
         same = images.distinct()[1][shown]
@@ -156,6 +162,22 @@ def _equal_in_all_layers(matrices: Mapping[str, np.ndarray]) -> np.ndarray:
     return codes
 
 
+def _from_folder(folder: str | os.PathLike[str], ids: np.ndarray) -> Any:
+    """Each trial's file, by name; or the whole folder if the ids count its files from 0."""
+    files = list_images(folder, recursive=True)[0]
+    counts_files = ids.dtype.kind in "iu" and np.array_equal(np.unique(ids), range(len(files)))
+    return files if counts_files else match_images(ids, folder)
+
+
+def _by_file_name(images: Images, ids: np.ndarray) -> np.ndarray | None:
+    """For each row, the number of the file that its id names, if text ids name them all."""
+    if ids.dtype.kind not in "UO" or not all(isinstance(item, Path) for item in images.items):
+        return None
+    place = {name: i for i, file in enumerate(images.items) for name in (file.name, file.stem)}
+    distinct = len({file.stem for file in images.items}) == len(set(images.items))
+    return np.array([place[name] for name in ids]) if distinct and set(ids) <= set(place) else None
+
+
 def _match(ids: np.ndarray | None, n_trials: int, n_shown: int) -> np.ndarray:
     """For each row of the responses, the number of its image."""
     numbered = ids is not None and ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < n_shown
@@ -169,9 +191,16 @@ def _match(ids: np.ndarray | None, n_trials: int, n_shown: int) -> np.ndarray:
             )
         return in_order
     if ids is not None:
-        codes = pd.factorize(ids, sort=True)[0]
-        if numbered or codes.max() + 1 == n_shown:
-            return ids if numbered else codes
+        codes, ordered = pd.factorize(ids, sort=True)
+        if numbered:
+            return ids
+        if len(ordered) == n_shown and natsorted(ordered) != list(ordered):
+            raise ValueError(
+                "The stimulus ids sort one way as text and another by their numbers, so the order "
+                "of the images (or features) is unclear. Pass one for each row, or their folder."
+            )
+        if len(ordered) == n_shown:
+            return codes
     raise ValueError(
         f"There are {n_shown} images (or rows of features) for {n_trials} rows of responses. Pass "
         "one for each row, or label the responses with a stimulus that indexes the images."

@@ -22,9 +22,7 @@ from ._page import Section
 _MOST_ROWS = 300
 
 
-def build_sections(
-    result: Any, data: StudyData | None, grid: tuple[int, int] | None, n_steps: int
-) -> list[Section]:
+def build_sections(result: Any, data: StudyData | None, grid: Any, n_steps: int) -> list[Section]:
     """Every section that applies to this result."""
     spectral = "freq" in result.r.dims and result.best_window is not None
     sections = [Section("Summary", _wording.summary(result), table=_band_table(result))]
@@ -82,7 +80,7 @@ def _scores(result: Any, spectral: bool) -> Section:
     return Section("Prediction", text, _figures(axes))
 
 
-def _assignments(result: Any, grid: tuple[int, int] | None) -> Iterator[Section]:
+def _assignments(result: Any, grid: Any) -> Iterator[Section]:
     n_bands = len(result.settings["bands"]) or 1
     if result.r.sizes["layer"] > 1:
         axes = Section.axes(2 * n_bands + 1)

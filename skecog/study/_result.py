@@ -241,7 +241,7 @@ class EncodingResult:
         """
         return cls(*_storage.read(path))
 
-    def sections(self, *, grid: tuple[int, int] | None = None, n_steps: int = 30) -> list[Section]:
+    def sections(self, *, grid: Any = None, n_steps: int = 30) -> list[Section]:
         """The parts of the report, to be put on a page with others by `write_page`.
 
         Parameters
@@ -264,7 +264,7 @@ class EncodingResult:
         *,
         title: str = "Encoding study",
         simulated: bool = False,
-        grid: tuple[int, int] | None = None,
+        grid: Any = None,
         n_steps: int = 30,
     ) -> None:
         """Write one self-contained HTML file with the figures, the settings and the methods.
@@ -277,7 +277,7 @@ class EncodingResult:
             The page's heading.
         simulated : bool, default=False
             Say at the top that the data are simulated.
-        grid : (rows, columns), optional
+        grid : (rows, columns) or mapping from lead to that, optional
             For the maps, if the sites have no positions.
         n_steps : int, default=30
             Steps of image optimisation for each band's best model, which take most of the time.

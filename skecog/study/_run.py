@@ -17,6 +17,7 @@ from ._data import read_study
 from ._engine import Engine, decompose, run_blocks
 from ._plan import PARTS, plan_targets, split_stimuli
 from ._result import EncodingResult
+from ._wording import outside_bands
 
 
 def run_encoding_study(
@@ -46,7 +47,8 @@ def run_encoding_study(
     ----------
     images : array, sequence, folder or None
         One image for each row of `responses`; or a set that their integer ``stimulus`` indexes;
-        or one for each stimulus in the sorted order of the ids. ``None`` with given matrices.
+        or one for each stimulus in the sorted order of the ids. Files are matched to the ids by
+        name. ``None`` with given matrices.
     responses : array or DataArray of shape (trial, ...)
         One subject's responses, usually ``(trial, channel, freq, window)``. Single trials are
         averaged by stimulus, and give noise ceilings. Where a channel is absent in all repeats,
@@ -141,7 +143,10 @@ def run_encoding_study(
         "skecog_version": __version__,
     }
     dataset = assemble(found, data.responses, targets, list(matrices), parts, ceiling)
-    return EncodingResult(dataset, settings, data)
+    result = EncodingResult(dataset, settings, data)
+    if targets.bands and (outside := outside_bands(result)) and not result.best_significant.any():
+        warnings.warn(outside, stacklevel=2)
+    return result
 
 
 def _check_settings(

@@ -26,7 +26,22 @@ def summary(result: Any) -> str:
         f"{int(result.significant.sum()):,} of {result.r.size:,} models predict unseen images "
         f"significantly, with the {kind[settings['correction']]} held at {settings['level']:g}. "
         f"Without correction, {passed:,} exceed the largest r of their own permutations, where "
-        f"chance alone would give {by_chance:,.1f}."
+        f"chance alone would give {by_chance:,.1f}. {outside_bands(result)}"
+    ).strip()
+
+
+def outside_bands(result: Any) -> str:
+    """What the bands miss, if anything."""
+    if not result.settings["bands"]:
+        return ""
+    missed = result.significant & ~result.in_band.any("band")
+    counts = missed.sum([dim for dim in missed.dims if dim != "freq"])
+    if not counts.any():
+        return ""
+    return (
+        f"{int(counts.sum()):,} significant models, most often at {float(counts.idxmax()):.3g} Hz, "
+        f"lie outside the bands ({', '.join(result.settings['bands'])}) by which sites are "
+        "assigned. The parameter bands can include them."
     )
 
 

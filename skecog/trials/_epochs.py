@@ -1,12 +1,17 @@
 """Turn MNE's Epochs into labelled trials, without importing MNE."""
 
 import sys
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ._layout import AXES, Coords, Layout
+from ._names import mark_triggers
+
+# Cached, as reading the names would cost one trial more than most steps do.
+_types = lru_cache(maxsize=16)(mark_triggers)
 
 
 def is_epochs(data: Any) -> bool:
@@ -20,7 +25,7 @@ def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:
     """The names, types, bads and any positions in an ``mne.Info``, as coordinates."""
     coords = {
         "channel": np.array(info["ch_names"]),
-        "channel_type": np.array(info.get_channel_types()),
+        "channel_type": np.array(_types(tuple(info["ch_names"]), tuple(info.get_channel_types()))),
         "bad": np.array([name in info["bads"] for name in info["ch_names"]]),
     }
     positions = np.array([channel["loc"][:3] for channel in info["chs"]])

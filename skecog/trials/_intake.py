@@ -11,6 +11,20 @@ from numpy.typing import ArrayLike
 from ._epochs import from_epochs, is_epochs
 from ._layout import AXES, Coords, Layout
 
+# These would otherwise be taken for labels of the trials.
+_MISSPELLED = {
+    "bads": "bad",
+    "stimuli": "stimulus",
+    "subjects": "subject",
+    "runs": "run",
+} | dict.fromkeys(["channel", "ch_names"], "channels")
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The names of a DataFrame's columns, if they are text."""
+    names = list(getattr(X, "columns", []))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
 
 def unwrap(X: Any) -> Any:
     """Turn Epochs or a DataArray into a DataArray in the usual axis order; pass the rest on."""
@@ -105,9 +119,13 @@ def as_trials(
     >>> trials.dims, trials.stimulus.values
     (('trial', 'channel', 'time'), array([7, 8, 7]))
     """
+    for name in columns.keys() & _MISSPELLED:
+        raise ValueError(f"as_trials has no parameter {name}. Pass {_MISSPELLED[name]}=...")
     trials = unwrap(data)
     if not isinstance(trials, xr.DataArray):
         trials = _name_axes(trials, timed=sfreq is not None or tmin is not None)
+        if channels is None and "channel" in trials.dims:
+            channels = column_names(data)
     coords: dict[str, Any] = {}
     if "time" in trials.dims:
         known: Coords = (
@@ -159,7 +177,7 @@ def _check_distinct(channels: Sequence[Any] | None) -> None:
 def _bad_mask(bad: ArrayLike | None, names: Any, n_channels: int) -> np.ndarray | None:
     if bad is None:
         return None
-    bad = np.atleast_1d(bad)
+    bad = np.array(np.atleast_1d(bad).tolist())  # a table's column may hold booleans as objects
     if bad.dtype == bool:
         return bad
     names = np.arange(n_channels) if names is None else np.asarray(names)

@@ -103,6 +103,18 @@ class Layout:
         """The channels' names, or ``None``."""
         return self.get("channel")
 
+    @property
+    def signals(self) -> np.ndarray | slice:
+        """An index of the channels that are not triggers, which would tell a model the answer."""
+        types = self.get("channel_type")
+        if types is None or self.dims[0] != "channel" or "stim" not in types:
+            return slice(None)
+        return np.flatnonzero(types != "stim")
+
+    def named(self, channels: Any) -> "Layout":
+        """This layout with these channel names."""
+        return replace(self, coords={**self.coords, "channel": (("channel",), np.array(channels))})
+
     def check_like(
         self, other: "Layout", estimator: str, skip: str | None = None, name: str = "X"
     ) -> None:

@@ -44,9 +44,30 @@ class Trials:
         by_channel = fitted.dims[:1] == ("channel",)
         fitted.check_like(self.layout, estimator, "channel" if by_channel else None, name)
         order = match_channels(fitted, self.layout) if by_channel else slice(None)
-        if isinstance(order, slice):
+        return self._take_channels(order)
+
+    def without_triggers(self) -> "Trials":
+        """These trials less their trigger channels."""
+        return self._take_channels(self.layout.signals)
+
+    def unstacked(self, name: str = "X") -> "Trials":
+        """One subject's rows of a stack, with named channels and no padding. Others pass."""
+        if "electrode" not in self.coords:
             return self
-        return Trials(self.values[:, order], self.layout.take("channel", order), self.coords)
+        names, subjects = self.coords["electrode"][1], self.get("subject")
+        if (names != names[0]).any() or (subjects is not None and len(set(subjects.flat)) > 1):
+            raise ValueError(
+                f"{name} stacks subjects, whose electrodes differ. Fit each on its own, as "
+                "PerSubject does."
+            )
+        coords = {key: coord for key, coord in self.coords.items() if coord[0] == ("trial",)}
+        named = Trials(self.values, self.layout.named(names[0]), coords)
+        return named._take_channels(np.flatnonzero(names[0] != ""))
+
+    def _take_channels(self, index: np.ndarray | slice) -> "Trials":
+        if isinstance(index, slice):
+            return self
+        return Trials(self.values[:, index], self.layout.take("channel", index), self.coords)
 
     def wrap(self, values: np.ndarray, layout: Layout | None = None) -> Any:
         """Label a result for these trials, which has `layout` or else their own."""
@@ -90,7 +111,7 @@ def read_complete(X: Any, *, remedy: str, name: str = "X", vector: bool = False)
 
     With `vector`, one value per trial is accepted too.
     """
-    trials = read_trials(X, name=name, vector=vector)
+    trials = read_trials(X, name=name, vector=vector).unstacked(name)
     values = trials.read()
     find_absent(values, trials.layout, refuse=remedy, name=name)
     return replace(trials, values=values)

@@ -1,5 +1,7 @@
 """Put subjects with different electrodes into one array."""
 
+import itertools
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ._layout import AXES
 from ._read import Trials, read_trials
 
 
@@ -16,7 +19,7 @@ def stack_subjects(subjects: Mapping[Any, Any]) -> xr.DataArray:
 
     Channels are padded by position. Their names move to the (trial, channel) coordinate
     ``electrode``, and so do their types, positions and bad marks. Equal stimulus ids mean the
-    same image in all subjects. Re-reference each subject first.
+    same image in all subjects. Trigger channels are left out. Re-reference each subject first.
 
     Parameters
     ----------
@@ -37,7 +40,10 @@ def stack_subjects(subjects: Mapping[Any, Any]) -> xr.DataArray:
     """
     if not isinstance(subjects, Mapping) or not subjects:
         raise ValueError("subjects must map at least one name to its trials: {'A': trials_a}.")
-    parts = {name: read_trials(X, name=f"Subject {name!r}") for name, X in subjects.items()}
+    parts = {
+        name: read_trials(X, name=f"Subject {name!r}").without_triggers()
+        for name, X in subjects.items()
+    }
     for name, part in parts.items():
         _check_alike(name, part, *next(iter(parts.items())))
     lengths = [len(part) for part in parts.values()]
@@ -74,7 +80,11 @@ def _check_alike(name: Any, part: Trials, first_name: Any, first: Trials) -> Non
 def _trial_coords(parts: Mapping[Any, Trials]) -> dict[str, Any]:
     tables = {
         name: pd.DataFrame(
-            {key: values for key, (dims, values) in part.coords.items() if dims == ("trial",)},
+            {
+                key: np.broadcast_to(values, len(part))
+                for key, (dims, values) in (part.layout.coords | part.coords).items()
+                if dims == ("trial",) or (dims == () and key not in AXES)
+            },
             index=range(len(part)),
         )
         for name, part in parts.items()
@@ -89,12 +99,33 @@ def _trial_coords(parts: Mapping[Any, Trials]) -> dict[str, Any]:
             "Either every subject has stimulus ids of one kind or none has, but they have "
             f"{ {name: words[kind] for name, kind in kinds.items()} }. Set them with as_trials."
         )
+    if not any(kinds.values()) and None not in kinds.values():
+        _check_spellings({name: set(table["stimulus"].dropna()) for name, table in tables.items()})
     if any("run" in table for table in tables.values()):
         # A subject without runs is one run, named like the others' so that they sort together.
         run = next(table["run"].iloc[0] for table in tables.values() if "run" in table)
         tables = {name: t if "run" in t else t.assign(run=run) for name, t in tables.items()}
     joined = pd.concat(tables.values()).drop(columns="trial", errors="ignore")
     return {str(key): (("trial",), column.to_numpy()) for key, column in joined.items()}
+
+
+def _check_spellings(ids: Mapping[Any, set[Any]]) -> None:
+    """Refuse one file named in two ways, which a split would take for two images."""
+    for (name, own), (other_name, other) in itertools.permutations(ids.items(), 2):
+        theirs = {_tails(stimulus)[0]: stimulus for stimulus in other - own}
+        for stimulus in own - other:
+            if twin := next((theirs[tail] for tail in _tails(stimulus) if tail in theirs), None):
+                raise ValueError(
+                    f"Subject {name!r} has the stimulus {stimulus!r} and {other_name!r} has "
+                    f"{twin!r}. If they are one image, give them one id with as_trials(X, "
+                    "stimulus=...), or it will leak across splits; if not, name them apart."
+                )
+
+
+def _tails(stimulus: Any) -> list[str]:
+    """A name without case or file extension, and then without each of its folders in turn."""
+    parts = re.split(r"[/\\]", re.sub(r"\.[a-z]{3,4}$", "", str(stimulus).strip().casefold()))
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _electrode_coords(parts: list[Trials], width: int) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import KFold, LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -227,3 +228,37 @@ def test_pearson_r_skips_absent_channels_and_refuses_other_shapes():
     assert_allclose(r[1], stats.pearsonr(*(np.delete(v[:, 1], 4, 0) for v in (a, b))).statistic)
     with pytest.raises(ValueError, match="shape"):
         pearson_r(a, b[:, :1])
+
+
+def test_a_band_that_varies_between_repeats_is_not_discarded():
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(60), 5)
+    X = np.hstack([rng.normal(size=(60, 4))[ids], rng.normal(size=(300, 2))])
+    Y = X[:, :4].sum(axis=1, keepdims=True) / 2 + X[:, 4:5] + rng.normal(size=(300, 10))
+    encoder = se.BandedRidgeEncoder([4, 2], n_iter=6).fit(X[:200], Y[:200], groups=ids[:200])
+    assert encoder.score(X[200:], Y[200:]) > 0.6
+
+
+@pytest.mark.parametrize("n_classes", [2, 6, 20])
+def test_categorical_features_are_learned(n_classes):
+    rng, labels = np.random.default_rng(0), np.arange(400) % n_classes
+    X, y = np.eye(n_classes)[labels, 1:], 3 * labels / labels.std() + rng.normal(size=400)
+    assert se.RidgeEncoder().fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.85
+
+
+def test_float32_columns_of_unlike_scales_and_given_alphas_are_not_lost():
+    X = problem(60, 59)[0]
+    wide = (X[:, :5] * [1500, 1, 1, 1, 1]).astype("f4")
+    assert se.RidgeEncoder(1.0, standardize=False).fit(wide, X[:, 1]).score(wide, X[:, 1]) > 0.99
+    Y = X @ np.random.default_rng(0).normal(size=(59, 20))
+    assert np.median(se.RidgeEncoder([1e-1, 1e5]).fit(X, Y).alpha_) == 0.1
+
+
+def test_one_subject_of_a_stack_is_matched_by_electrode_and_a_failed_fit_leaves_nothing():
+    X, Y = problem(40, 4, 3, noise=0)
+    a = se.as_trials(Y, channels=list("abc"))
+    encoder = se.RidgeEncoder().fit(X, se.stack_subjects({"A": a, "B": se.as_trials(X)})[:40])
+    assert encoder.score(X, se.stack_subjects({"A": a[:, ::-1]})) > 0.99
+    with pytest.raises(ValueError, match="alphas"):
+        encoder.set_params(alphas=-1).fit(X, Y)
+    with pytest.raises(NotFittedError):
+        encoder.predict(X)

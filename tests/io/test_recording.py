@@ -260,3 +260,18 @@ def test_clinical_ecog_from_its_files_to_pairs(data_dir):
         steps=[se.NotchFilter(), se.BipolarReref()],
     )
     assert trials.shape == (2, 56 + 10, 1500)
+
+
+def test_edf_names_mark_triggers_and_find_bad_contacts():
+    info = mne.create_info(["EEG G1-Ref", "EEG G2-Ref", "POL DC01"], 100.0, "eeg")
+    trials = read_recording(mne.io.RawArray(np.zeros((3, 500)), info), [2.0], bads=["G2"])
+    assert trials.bad.to_series().to_dict() == {"EEG G1-Ref": False, "EEG G2-Ref": True}
+
+
+def test_a_workbook_and_a_part_of_a_recording_are_named(tmp_path):
+    for name in ("a.eeg", "a.vhdr", "events.xlsx"):
+        (tmp_path / name).touch()
+    with pytest.raises(ValueError, match=r"Pass .*a\.vhdr"):
+        read_recording(tmp_path / "a.eeg")
+    with pytest.raises(ValueError, match="workbook"):
+        read_recording(make_raw(), tmp_path / "events.xlsx")

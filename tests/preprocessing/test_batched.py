@@ -129,6 +129,7 @@ def test_an_error_names_the_overall_trial_and_the_channel(value):
     [
         (StandardScaler(), "learns from all trials"),
         (FunctionTransformer(lambda x: x - x.mean(axis=0)), "depends on the other trials"),
+        (FunctionTransformer(lambda x: x / abs(x).max()), "depends on the other trials"),
     ],
 )
 def test_steps_that_mix_trials_are_refused(other, message):

@@ -48,6 +48,8 @@ def test_the_line_frequency_is_found_and_its_harmonics_removed(freq, n_times):
 def test_a_stated_line_frequency_is_used_and_two_are_refused():
     trials = se.as_trials(hum(50, (5, 2, 500)), sfreq=500, tmin=0, line_freq=60)
     assert se.NotchFilter().fit(trials).freq_ == 60
+    with pytest.warns(UserWarning, match="line_freq is 60"):
+        se.NotchFilter(50).fit(trials)
     both = se.stack_subjects({"A": trials, "B": trials.assign_attrs(line_freq=50.0)})
     with pytest.raises(ValueError, match="different line frequencies"):
         se.NotchFilter().fit(both)

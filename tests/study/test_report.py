@@ -58,10 +58,15 @@ def test_assignments_are_mapped_by_position_or_grid(planted):
     assert display.proportions_["theta"].tolist() == [0, 0, 1]
     assert display.choices["gamma"].tolist() == [0, 0, 0, -1]
     np.testing.assert_array_equal(display.points + 0.5, [[0, 0], [1, 0], [0, 1], [1, 1]])
-    pairs = planted.result.dataset.assign_coords(channel=["G1-G2", "G2-G3", "G5-G6", "G7-G8"])
-    result = se.EncodingResult(pairs, planted.result.settings)
-    points = AssignmentDisplay.from_result(result, grid=(3, 3)).points
-    assert points.tolist() == [[0, 0], [1, 0], [1, -1], [0, -2]]
+    names = [f"EEG {name}-Ref" for name in ["G1", "G2", "G5", "G6", "G7", "G8", "S2", "S3"]]
+    reref = se.BipolarReref(grid={"G": (3, 3)})
+    pairs = reref.fit_transform(se.as_trials(np.ones((1, 8)), channels=names))[0]
+    result = se.EncodingResult(
+        planted.result.dataset.assign_coords(pairs.coords), planted.result.settings
+    )
+    for grid in (reref.grid, (3, 3)):
+        points = AssignmentDisplay.from_result(result, grid=grid).points
+        assert points.tolist() == [[0, 0], [1, -1], [0, -2], [1, -3.5]]
     with pytest.raises(ValueError, match=r"grid=\(3, 3\) does not fit 4 sites"):
         AssignmentDisplay.from_result(planted.result, grid=(3, 3))
 

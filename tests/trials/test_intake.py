@@ -119,6 +119,27 @@ def test_stacking_refuses_other_times_and_unlike_ids():
             se.stack_subjects({"A": a, "B": other})
 
 
+def test_stacking_refuses_two_spellings_of_one_file():
+    def stack(a, b):
+        subjects = {"A": a, "B": b}
+        return se.stack_subjects(
+            {s: se.as_trials(np.ones((2, 1)), stimulus=ids) for s, ids in subjects.items()}
+        )
+
+    for spelling in ("stimuli\\face_1.png", "FACE_1.PNG", "face_1"):
+        with pytest.raises(ValueError, match="one id"):
+            stack(["face_1.png", "x"], [spelling, "y"])
+    assert len(stack(["cats/1.png", "1.5"], ["dogs/1.png", "1.25"])) == 4
+
+
+def test_a_trigger_that_an_edf_file_types_as_eeg_is_marked():
+    info = mne.create_info(
+        ["POL DC01", "EEG G1-Ref", "Photo", "DC1"], 100.0, ["eeg"] * 3 + ["seeg"]
+    )
+    trials = se.as_trials(mne.EpochsArray(np.zeros((1, 4, 5)), info))
+    assert trials.channel_type.values.tolist() == ["stim", "eeg", "stim", "seeg"]
+
+
 @given(st.integers(0, 2**16), st.integers(1, 40))
 def test_averaging_equals_pandas_and_skips_absent_channels(seed, n):
     rng = np.random.default_rng(seed)
