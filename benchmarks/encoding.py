@@ -11,7 +11,7 @@ from skecog.metrics import pearson_r, pearson_scorer
 from . import recordings
 
 
-def notch_error_db(method=None) -> float:
+def notch_error_db(method=None, n_harmonics=1) -> float:
     """The error in the outer 100 ms of 1 s epochs, in dB of the line noise that is removed.
 
     The truth is the continuous signal, filtered and then cut.
@@ -19,12 +19,12 @@ def notch_error_db(method=None) -> float:
     epochs = recordings.clinical_ecog()
     epochs = epochs[:, ~epochs.channel.str.contains("EKG").values]
     sfreq = 1 / float(epochs.time[1] - epochs.time[0])
-    sos = signal.butter(3, (59, 61), "bandstop", fs=sfreq, output="sos")
+    bands = [(60 * k - 1, 60 * k + 1) for k in range(1, n_harmonics + 1)]
+    sos = np.vstack([signal.butter(3, band, "bandstop", fs=sfreq, output="sos") for band in bands])
+    notch = se.NotchFilter(60, n_harmonics=n_harmonics)
     continuous = signal.sosfiltfilt(sos, np.hstack(epochs.values))
     truth = np.stack(np.split(continuous, len(epochs), axis=1))
-    result = (
-        method(sos, epochs.values) if method else se.NotchFilter(60).fit_transform(epochs).values
-    )
+    result = method(sos, epochs.values) if method else notch.fit_transform(epochs).values
     outer = np.r_[:100, -100:0]
     # The truth has ends of its own.
     error, noise = ((x - truth)[2:-2, :, outer] for x in (result, epochs.values))

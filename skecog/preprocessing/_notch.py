@@ -111,7 +111,7 @@ class NotchFilter(Step):
         for line in lines:
             band = (line - self.width / 2, line + self.width / 2)
             gain *= 1 - butterworth_gain(freqs, axis.sfreq, *band, self.order)
-        waves, weights = _sinusoids(axis, lines)
+        waves, weights = _sinusoids(axis, lines, self.width)
 
         def remove(values: np.ndarray) -> np.ndarray:
             series = values.reshape(-1, axis.n)
@@ -123,13 +123,17 @@ class NotchFilter(Step):
         return Function(layout, remove)
 
 
-def _sinusoids(axis: TimeAxis, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sinusoids(axis: TimeAxis, lines: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
     """Cosines and sines (wave, time), and the weights (time, wave) that fit them to a series."""
-    phase = 2 * np.pi * lines[:, None] * axis.times
-    # An offset and a slope are fitted too, or they would leak into the sinusoids.
-    basis = np.vstack([np.cos(phase), np.sin(phase), np.ones(axis.n), np.linspace(-1, 1, axis.n)])
-    weights = basis.T @ np.linalg.pinv(basis @ basis.T, rcond=1e-10, hermitian=True)[:, :-2]
-    return basis[:-2], weights
+    ramp, phase = np.linspace(-1, 1, axis.n), 2 * np.pi * lines[:, None] * axis.times
+    # Mains drifts, so each sinusoid may change linearly, if that stays within the stop band.
+    waves = np.vstack([np.cos(phase), np.sin(phase)])
+    drifts = [waves * ramp] if axis.n / axis.sfreq * width > 1.8 else []
+    # An offset and a slope are fitted too, and the ends count less, or slow waves would leak in.
+    basis = np.vstack([waves, *drifts, np.ones(axis.n), ramp])
+    tapered = basis * np.sin(np.minimum(1.001 - np.abs(ramp), 0.2) * 2.5 * np.pi) ** 2
+    inverse = np.linalg.pinv(tapered @ basis.T, rcond=1e-10, hermitian=True)
+    return basis[:-2], tapered.T @ inverse[:, :-2]
 
 
 def _find_peak(stream: Stream, sfreq: float, candidates: list[float]) -> float | None:

@@ -75,6 +75,7 @@ def test_bad_parameters_are_named(bad):
 @pytest.mark.usefixtures("data_dir")
 def test_on_real_recordings():
     assert encoding.notch_error_db() < -20
+    assert encoding.notch_error_db(n_harmonics=3) < -20
     assert se.NotchFilter().fit(recordings.clinical_ecog()).freq_ == 60
     with pytest.warns(UserWarning, match="filters nothing"):
         se.NotchFilter().fit(recordings.macaque_v1_lfp().trials)
