@@ -15,7 +15,7 @@ from . import recordings
 
 # The thesis's networks at an eighth of their width, with a schedule for 1,000 trials.
 NARROW = {"width": 8, "image_size": 32, "learning_rate": 1e-3, "batch_size": 32, "decay": True}
-EPOCHS = {"l1": 40, "l1-vgg-gan": 60, "cgan": 120}
+EPOCHS = {"l1": 40, "l1-vgg-gan": 40, "cgan": 120}
 
 
 def v4():

@@ -19,7 +19,7 @@ _SUFFIXES = frozenset(
 
 def list_images(
     folder: str | os.PathLike[str], *, recursive: bool = False
-) -> tuple[list[Path], list[str]]:
+) -> tuple[np.ndarray, list[str]]:
     """List a folder's images in natural order, so that ``img2`` comes before ``img10``.
 
     Hidden files and files without an image's extension (in any letter case) are skipped.
@@ -33,7 +33,7 @@ def list_images(
 
     Returns
     -------
-    paths : list of Path
+    paths : ndarray of Path
         The files, which any estimator that takes images accepts.
     names : list of str
         Their paths within `folder`.
@@ -60,10 +60,10 @@ def list_images(
     if not names:
         hint = "" if recursive else " For subfolders, use list_images(folder, recursive=True)."
         raise ValueError(f"The folder {str(folder)!r} holds no images.{hint}")
-    return [folder / name for name in names], names
+    return np.array([folder / name for name in names], dtype=object), names
 
 
-def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> list[Path]:
+def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> np.ndarray:
     """Find the image file of each stimulus.
 
     A name matches a file in `folder` or its subfolders whose path ends with it, with or without
@@ -79,7 +79,7 @@ def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> list
 
     Returns
     -------
-    list of Path
+    ndarray of Path
         One file for each entry of `stimuli`, in its order.
 
     Raises
@@ -114,7 +114,7 @@ def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> list
                 f"Stimulus {name!r} is ambiguous in {str(folder)!r}: it matches {_some(files)}. "
                 "Name it with its subfolder and extension, or remove the other files."
             )
-    return [Path(folder, matches[name][0]) for name in wanted]
+    return np.array([Path(folder, matches[name][0]) for name in wanted], dtype=object)
 
 
 def _as_name(stimulus: Any, row: int) -> str:

@@ -160,6 +160,8 @@ def read_images(
     value_range = _check_range(value_range)
     if isinstance(images, str | os.PathLike):
         images = list_images(images)[0]
+    if hasattr(images, "dims"):  # a DataArray, whose items would be DataArrays too
+        images = np.asarray(images)
     if not _is_collection(images):
         return _from_array(images, image_shape, value_range)
     items = [_check_item(item, index, value_range) for index, item in enumerate(images)]
@@ -217,7 +219,7 @@ def _is_collection(images: Any) -> bool:
         raise ValueError("Expected several images, but got one PIL image. Pass [image].")
     if not isinstance(images, list | tuple) and getattr(images, "ndim", None) != 1:
         return False
-    first = next(iter(np.asarray(images) if hasattr(images, "dims") else images), None)
+    first = next(iter(images), None)
     if isinstance(first, str | os.PathLike | Image.Image):
         return True
     return getattr(first, "ndim", 0) >= 2
@@ -229,7 +231,8 @@ def _check_item(item: Any, index: int, value_range: ValueRange) -> Any:
     if isinstance(item, str | os.PathLike):
         if not os.path.isfile(item):
             raise ValueError(
-                f"Image {index} is {str(item)!r}, which is not a file. Check the path."
+                f"Image {index} is {str(item)!r}, which is not a file. Check the path, or find "
+                "stimulus names' files with skecog.images.match_images(names, folder)."
             )
         return Path(item)
     if np.ndim(item) not in (2, 3):
@@ -260,9 +263,13 @@ def _from_array(images: Any, image_shape: Sequence[int] | None, value_range: Val
 
 def _unflatten(rows: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
     if image_shape is None:
-        raise ValueError(
-            f"Images must have shape (n, height, width[, channels]), but got {rows.shape}. "
+        remedy = (
             "For flattened images, pass image_shape=(height, width[, channels])."
+            if rows.ndim == 2
+            else "For stimulus ids, pass images[ids] or skecog.images.match_images(ids, folder)."
+        )
+        raise ValueError(
+            f"Images must have shape (n, height, width[, channels]), but got {rows.shape}. {remedy}"
         )
     try:
         return rows.reshape(len(rows), *image_shape)

@@ -150,8 +150,8 @@ def _score(metric: str, settings: dict[str, Any], estimator: Any, X: Any, y: Any
 
 
 def _ridge_to_pixels(X_train: Any, images: np.ndarray, X_test: Any) -> np.ndarray:
-    train = read_complete(X_train, name="X_train", remedy=_ABSENT)
-    test = read_complete(X_test, name="X_test", remedy=_ABSENT)
+    train = read_complete(X_train, name="X_train", remedy=_ABSENT).without_triggers()
+    test = read_complete(X_test, name="X_test", remedy=_ABSENT).without_triggers()
     test = test.aligned(train.layout, "The ridge baseline", "X_test")
     known, new = (trials.values.reshape(len(trials), -1).astype(float) for trials in (train, test))
     groups = repeat_groups(X_train, images)

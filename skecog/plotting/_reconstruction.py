@@ -148,11 +148,11 @@ class ReconstructionDisplay:
         self
         """
         rows = [self.shown, *self.reconstructions.values()]
-        if ax is None:
-            size = 0.8 * len(self.shown) + 1.5, 0.8 * len(rows) + 0.2
-            _, ax = plt.subplots(figsize=size, layout="constrained")
-        self.im_ = draw_tiles(ax, rows)
         names = ["shown", *map(str, self.reconstructions)]
+        if ax is None:
+            size = 0.8 * len(self.shown) + 0.1 * max(map(len, names)) + 0.5, 0.8 * len(rows) + 0.2
+            _, ax = plt.subplots(figsize=size, layout="compressed")
+        self.im_ = draw_tiles(ax, rows)
         ax.set_yticks(np.arange(len(rows)) + 0.5, names, parse_math=False)
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -95,6 +95,11 @@ class ImageIdentifier(BaseEstimator):
         -------
         self
         """
+        if self.features is not None and not hasattr(self.features, "fit_transform"):
+            raise ValueError(
+                f"features={self.features!r} must be a transformer. Pass a network or its name as "
+                "CNNFeatures(model, pool_size=7)."
+            )
         signals = read_signals(self, X, reset=True)
         images, index = read_shown(y, len(signals), **self._image_form()).distinct()
         check_enough(len(images), len(signals), least=2)

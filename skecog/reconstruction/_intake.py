@@ -44,11 +44,8 @@ class Signals:
 def read_signals(estimator: Any, X: Any, *, reset: bool) -> Signals:
     """Record the layout of `X` on `estimator`, or check it against the one recorded."""
     X = unwrap(X)
-    trials = read_trials(X)
+    trials = read_trials(X).unstacked().without_triggers()
     layout = trials.layout
-    subjects = trials.get("subject")
-    if "electrode" in trials.coords and subjects is not None and len(set(subjects)) > 1:
-        raise ValueError("X stacks subjects, whose electrodes differ. Fit one model to each.")
     if reset or layout.channels is None or estimator.layout_.channels is None:
         plain = trials.values if isinstance(X, xr.DataArray) else X
         validate_data(estimator, plain, reset=reset, skip_check_array=True)

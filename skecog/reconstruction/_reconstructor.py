@@ -11,6 +11,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skecog._parallel import blas_threads
 from skecog.model_selection import repeat_groups, validation_split
 from skecog.nn import NetworkEstimator, Rows
 from skecog.nn.imaging import ReconstructionNet
@@ -44,7 +45,7 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
     contrast : float, default=0.25
         Regression pulls every image toward the mean image. With ``"ridge"`` and ``"l1"``, this
         undoes part of that: 0 gives the least squared error, and 1 the variance of real images.
-    l1_weight, vgg_weight, adversarial_weight : float, default=1, 0.1, 0.3
+    l1_weight, vgg_weight, adversarial_weight : float, default=1, 0.1, 0.05
         The weights of the three terms of ``"l1-vgg-gan"``.
     penalty_weight : float, default=0.3
         The weight of the zero-centred gradient penalties on real and on generated images.
@@ -117,7 +118,7 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         contrast: float = 0.25,
         l1_weight: float = 1.0,
         vgg_weight: float = 0.1,
-        adversarial_weight: float = 0.3,
+        adversarial_weight: float = 0.05,
         penalty_weight: float = 0.3,
         learning_rate: float = 1e-3,
         decay: bool = True,
@@ -301,11 +302,11 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         form = self.image_format_
         made = np.empty((len(signals), *form.size, form.working[2]))
         done = 0
-        for block in signals.blocks(most=32):
-            with torch.inference_mode():
+        with torch.inference_mode(), blas_threads(1):  # idle BLAS threads would spin beside torch's
+            for block in signals.blocks(most=32):
                 drawn = module(module.encode(torch.from_numpy(block).to(device)))
                 made[done : done + len(block)] = form.resize(drawn)
-            done += len(block)
+                done += len(block)
         made *= self.gain_
         made += (1 - self.gain_) * self.mean_image_
         return made if self.value_range is None else made.clip(0, 1, out=made)

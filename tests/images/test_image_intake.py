@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
@@ -106,6 +107,8 @@ def test_every_form_of_the_same_images_reads_the_same(n, height, width):
         (np.zeros((2, 7, 7, 7)), {}, "1 to 4 channels"),
         (np.zeros((2, 5, 5)), {"value_range": (1, 0)}, "value_range"),
         (["no/such.png"], {}, "no/such.png"),
+        (xr.DataArray(["cat", "dog"]), {}, "'cat', which is not a file.*match_images"),
+        (xr.DataArray([3, 4]), {}, "match_images"),
         ([RGB, None], {}, "Image 1"),
         (np.broadcast_to(np.uint8(0), (1, 9000, 9000)), {}, "64,000,000 pixels"),
     ],
@@ -173,7 +176,9 @@ def test_stimulus_names_find_their_files(tmp_path):
         "dogs\\1.png": "dogs/1.png",
         f"C:/old/{tmp_path.name}/cows/1": "cows/1.png",
     }
-    assert match_images(list(wanted), tmp_path) == [tmp_path / name for name in wanted.values()]
+    assert match_images(list(wanted), tmp_path).tolist() == [
+        tmp_path / name for name in wanted.values()
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.covariance import ledoit_wolf
@@ -60,6 +61,29 @@ def test_repeats_are_no_errors_and_ties_count_half():
     twins = y[[0, 0]]
     twins[1, 1:] = 0
     assert blind.score(X[:2], twins) == 0.5
+
+
+def test_triggers_are_not_read():
+    X, y = planted(noise=0)
+    X[:, 10:] = np.random.default_rng(1).normal(size=(150, 10))
+    typed = [se.as_trials(X, channel_type=[kind] * 10 + ["ecog"] * 10) for kind in ("ecog", "stim")]
+    scores = [on_pixels().fit(data[:100], y[:100]).score(data[100:], y[100:]) for data in typed]
+    assert scores[0] > 0.9
+    assert scores[1] < 0.12
+
+
+def test_one_subject_of_a_stack_is_matched_by_electrode():
+    X, y = planted()
+    trials = se.as_trials(X, channels=[f"u{i}" for i in range(20)])
+    wider = se.as_trials(np.zeros((2, 25)), channels=[f"v{i}" for i in range(25)])
+    rows = se.stack_subjects({"A": trials[:, ::-1], "B": wider})[:150]
+    model = on_pixels().fit(trials, y)
+    assert np.allclose(model.decision_function(rows), model.decision_function(trials))
+
+
+def test_a_models_name_is_not_a_transformer():
+    with pytest.raises(ValueError, match="CNNFeatures"):
+        se.ImageIdentifier("vgg16").fit(*planted())
 
 
 def test_a_search_over_cnn_features_with_labelled_trials():
