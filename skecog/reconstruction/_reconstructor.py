@@ -351,4 +351,6 @@ def _repeats(X: Any, targets: Targets, groups: Any) -> np.ndarray:
     """Stimulus ids as given, or else from images that are equal within rounding."""
     if groups is not None or trial_coord(X, "stimulus") is not None:
         return repeat_groups(X, groups=groups)
-    return repeat_groups(X, targets.pixels.reshape(len(targets.pixels), -1)[targets.index])
+    ids = repeat_groups(targets.pixels.reshape(len(targets.pixels), -1))[targets.index]
+    # With two images there is nothing new to generalise to, and trials are held out instead.
+    return ids if ids.max() >= 2 else np.arange(len(ids))

@@ -59,6 +59,12 @@ def test_repeats_never_straddle_the_inner_splits():
     assert model.score(X, y) < 0.5
 
 
+def test_counts_that_coincide_are_not_repeats():
+    y = planted(20)[1][np.tile(np.arange(20), 5)]
+    counts = np.random.default_rng(0).poisson(4 * y[:, ::4, 0, 0])
+    assert quick().fit(counts, y).score(counts, y) > 0.05
+
+
 def test_fast_evoked_waves_are_read_at_least_as_well_as_by_ridge():
     X, y = planted(150)
     wave = np.sin(2 * np.pi * np.arange(200) / 10)  # averages to nothing over 10 samples
@@ -200,7 +206,7 @@ def test_bad_data_is_refused():
     with pytest.raises(ValueError, match="12 trials and 11 images"):
         quick().fit(X, y[:11])
     with pytest.raises(ValueError, match="only 2 distinct images"):
-        quick().fit(X, y[[0, 1] * 6])
+        quick().fit(X, y[[0, 1] * 6], groups=[0, 1] * 6)
     trials = se.as_trials(X[:6], sfreq=100, tmin=0)
     with pytest.raises(ValueError, match="stacks subjects"):
         quick().fit(se.stack_subjects({"A": trials, "B": trials}), y)
