@@ -16,7 +16,7 @@ import skecog as se
 
 grids = {"A": (4, 4), "B": (6, 4), "C": (5, 4)}
 data = se.datasets.make_visual_ecog(240, 2, grids=grids, sfreq=500, snr=1.2, random_state=0)
-steps = make_pipeline(se.NotchFilter(50), se.BaselineZScore(), se.Crop((0.001, 0.3)))
+steps = make_pipeline(se.NotchFilter(), se.BaselineZScore(), se.Crop((0.001, 0.3)))
 both = steps.fit_transform(se.stack_subjects({name: data.trials[name] for name in "AB"}))
 
 # %%

@@ -1,5 +1,6 @@
 """Check a decoder's parameters and input."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,16 @@ def check_labels(trials: Trials, y: Any) -> np.ndarray:
     check_consistent_length(range(len(trials)), y)
     check_classification_targets(y)
     return y
+
+
+def warn_of_other_units(relative_sizes: np.ndarray) -> None:
+    """Warn if the typical trial differs from those in fit more than artefacts or silence do."""
+    if len(relative_sizes) and not 1e-3 < (size := np.median(relative_sizes)) < 100:
+        warnings.warn(
+            f"X is about {size:.0e} times as large as the trials in fit, so the predictions mean "
+            "little. Use the same unit and the same preprocessing steps.",
+            stacklevel=3,
+        )
 
 
 def _same_axes(ours: TrialAxes, theirs: TrialAxes) -> bool:

@@ -75,6 +75,13 @@ class Scaling:
         features = _view(view, self.signals(batch), batch.present, self._stored(batch), whiteners)
         return _impute(features, batch.present, whiteners.get(view))
 
+    def relative_sizes(self, batch: Batch) -> np.ndarray:
+        """Each trial's magnitude over that of the training trials. Empty trials are left out."""
+        offset, gain = (self.tables[name][batch.electrode][..., 0] for name in ("offset", "gain"))
+        found = (np.abs(batch.values).mean(axis=3) * gain).sum(axis=(1, 2))
+        expected = ((np.abs(offset) * gain + 1) * batch.present[..., None]).sum(axis=(1, 2))
+        return found[found > 0] / expected[found > 0]
+
     def _stored(self, batch: Batch) -> Statistic:
         return lambda name, *_: self.tables[name][batch.electrode]
 

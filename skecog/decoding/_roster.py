@@ -84,7 +84,8 @@ class Roster:
         fitting = [i for i in possible if known[i].sum() == sizes[i] and known[i][present].all()]
         if fitting:
             smallest = [i for i in fitting if sizes[i] == min(sizes[j] for j in fitting)]
-            if len(smallest) > 1:
+            # An unnamed subject can only be the first, and unnamed trials are then its own.
+            if len(smallest) > 1 and self.subjects[smallest[0]] is not None:
                 raise ValueError(
                     "X has no subject coordinate, and its channels fit each of the subjects "
                     f"{[self.subjects[i] for i in smallest]}. Name the subject with "

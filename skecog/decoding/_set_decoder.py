@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from ..nn import ChannelMLP, ChannelTCN, NetworkEstimator, Rows, SetNetwork
-from ._checks import check_labels, check_parameters, check_trials
+from ._checks import check_labels, check_parameters, check_trials, warn_of_other_units
 from ._classifiers import Linear, log_frequencies
 from ._features import Scaling, views_for
 from ._linear_path import LinearPath, SubjectModel, Training
@@ -295,12 +295,14 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         ndarray of shape (trial, class)
             Probabilities, in the order of `classes_`.
         """
-        source, logits, n_unseen = self._source(X), [], 0
+        source, logits, sizes, n_unseen = self._source(X), [], [], 0
         with self._inference(self.scaling_) as run:
             for batch in map(source.read, source.split()):
                 known = batch, self.roster_, self.scaling_, self.frequencies_
                 logits.append(self.linear_path_.logits(run(batch) - self.frequencies_, *known))
                 n_unseen += int((batch.subject == UNSEEN).sum())
+                sizes.append(self.scaling_.relative_sizes(batch))
+        warn_of_other_units(np.concatenate(sizes))
         if n_unseen and self.electrode_embedding:
             warnings.warn(
                 f"{n_unseen} trials match the electrodes of none of the subjects "

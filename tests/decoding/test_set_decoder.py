@@ -174,6 +174,17 @@ def test_units_do_not_matter(variant):
     assert_allclose(volts.predict_proba(1e-6 * X), decoder.predict_proba(X), atol=5e-3)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("variant", ["default", "tcn"])
+def test_another_unit_than_in_fit_warns_but_odd_trials_do_not(variant):
+    decoder, X = fitted(variant)
+    for factor in 1e-5, 1e4:
+        with pytest.warns(UserWarning, match="times as large"):
+            decoder.predict(factor * X[:3])
+        decoder.predict(X[:3] * np.reshape([factor, 1, 1], (3, 1, 1)))
+    decoder.predict(0 * X[:1])
+
+
 def test_class_weights_lift_a_rare_class():
     rng, y = np.random.default_rng(0), np.arange(600) % 10 == 0
     X = rng.normal(size=(600, 2)) + y[:, None]
@@ -243,6 +254,13 @@ def test_adapting_beats_starting_afresh_and_spares_the_earlier_subjects():
         decoder.adapt(*few)
     with pytest.raises(ValueError, match="did not see"):
         decoder.adapt(new.assign_coords(subject="Z"), new.label + 1)
+
+
+def test_unnamed_trials_stay_with_the_unnamed_subject_after_adapting():
+    old, new = subject(4, 0), subject(4, 1, name="B")
+    decoder = quick().fit(old, old.label).adapt(new[:30], new.label[:30])
+    assert decoder.score(old, old.label) > 0.95
+    assert decoder.score(new[30:], new.label[30:]) > 0.95
 
 
 def test_the_thesis_network_adapts_too():
