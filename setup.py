@@ -40,7 +40,7 @@ setup(
         "psutil>=6",
         "safetensors>=0.4",
         "scikit-image>=0.24",
-        "scikit-learn>=1.6",
+        "scikit-learn>=1.6.1",
         "scipy>=1.14",
         "skorch>=1.1",
         "threadpoolctl>=3.5",

@@ -52,7 +52,7 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        vars(self).pop("_model", None)  # a fit that fails leaves no half of an earlier one
+        self.__dict__.pop("_model", None)  # a fit that fails leaves no half of an earlier one
         features = self._read_features(X, reset=True)
         responses = read_complete(y, name="y", remedy=_ABSENT, vector=True)
         if len(features) != len(responses):

@@ -81,7 +81,7 @@ class Batched(Step):
         return replace(stream, batch_size=size, n_jobs=self.n_jobs, verbose=bool(self.verbose))
 
     def _fit_extend(self, stream: Stream) -> Stream:
-        vars(self).pop("_layout", None)
+        self.__dict__.pop("_layout", None)
         transformer, layout = clone(self.transformer), stream.layout
         for step in _steps(transformer):
             if not hasattr(step, "transform"):

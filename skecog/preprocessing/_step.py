@@ -131,7 +131,7 @@ class Step(TransformerMixin, BaseEstimator):
 
     def _fit_extend(self, stream: Stream) -> Stream:
         """Fit to `stream`, and add this step to it."""
-        vars(self).pop("_layout", None)  # a fit that fails leaves no half of an earlier one
+        self.__dict__.pop("_layout", None)  # a fit that fails leaves no half of an earlier one
         stream = self._accept(stream)
         self._fit(stream)
         result = stream.then(self._kernel(stream.layout))

@@ -44,7 +44,7 @@ class Section:
 
     title: str
     text: str = ""
-    figures: Sequence["Figure"] = ()
+    figures: Sequence[Any] = ()
     table: pd.DataFrame | Mapping[str, Any] | None = None
 
     @staticmethod

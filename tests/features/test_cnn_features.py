@@ -305,6 +305,14 @@ def test_a_cluster_gives_the_local_result_in_small_tasks(cluster):
     assert np.allclose(remote, features.transform(IMAGES), atol=1e-6)
 
 
+def test_a_killed_worker_changes_no_feature(kill_a_worker):
+    features, marker = small(nn.Conv2d(3, 2, 3), batch_size=1).fit(IMAGES), kill_a_worker()
+    with joblib.parallel_config(backend="dask"):
+        remote = features.transform(IMAGES)
+    assert marker.exists()
+    assert np.allclose(remote, features.transform(IMAGES), atol=1e-6)
+
+
 def test_scikit_learn_checks_with_a_cache(tmp_path):
     form = {"image_shape": (1, -1), "value_range": None}
     features = CNNFeatures("resnet18", "layer1", image_size=16, cache=tmp_path, **form)
