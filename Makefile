@@ -14,9 +14,10 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(PYTEST)
 
+# That release imports its estimator checks only with SCIPY_ARRAY_API set.
 test-oldest: $(VENV)/.dev
 	$(INSTALL) --no-deps --upgrade --target build/oldest "scikit-learn==$(OLDEST)"
-	PYTHONPATH=$(CURDIR)/build/oldest $(PYTEST)
+	SCIPY_ARRAY_API=1 PYTHONPATH=$(CURDIR)/build/oldest $(PYTEST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

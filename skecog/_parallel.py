@@ -60,13 +60,19 @@ def blas_threads(limit: int | None) -> Any:
 
 
 def share(value: Any) -> Any:
-    """Send `value` to the cluster once. Pass the result as an argument of joblib's tasks."""
+    """Send `value` to the cluster once. Pass the result to joblib's tasks, which `receive` it."""
     if not on_cluster():
         return value
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         # As a task, which the scheduler can run again: scattered data die with their worker.
         return get_active_backend()[0].client.submit(partial(_same, value), pure=False)
+
+
+def receive(shared: Any) -> Any:
+    """The value that `share` sent."""
+    # With a single worker, joblib runs the tasks in this process, where nothing has fetched it.
+    return shared.result() if type(shared).__module__.startswith("distributed.") else shared
 
 
 def _same(value: T) -> T:
@@ -93,7 +99,7 @@ def parallel_map(
 
 
 def _call(function: Callable[..., R], item: Any, *shared: Any) -> R:
-    return function(*shared, item)
+    return function(*map(receive, shared), item)
 
 
 def thread_map(

@@ -14,7 +14,7 @@ from sklearn.model_selection import check_cv, cross_val_score
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._parallel import on_cluster, share
+from .._parallel import on_cluster, receive, share
 from ..trials import unwrap
 from ._design import check_count, n_rows
 from ._exchange import Exchange, plan_exchange
@@ -142,7 +142,8 @@ class _Test:
     options: dict[str, Any]
 
 
-def _score(test: _Test, seed: int | None) -> float:
+def _score(shared: Any, seed: int | None) -> float:
+    test: _Test = receive(shared)
     X, y = test.X, test.y
     if seed is not None:
         donors = test.exchange.draw(np.random.default_rng(seed))

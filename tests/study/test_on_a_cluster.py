@@ -1,3 +1,5 @@
+import time
+
 import joblib
 import numpy as np
 import pytest
@@ -39,6 +41,7 @@ def test_a_cluster_gives_the_local_result(kill_a_worker, analysis, kill):
     ("analysis", "size"), [(study, 200 * 5000 * 8), (permutation_test, X.nbytes)]
 )
 def test_the_data_travel_once(cluster, analysis, size):
+    cluster.wait_for_workers(2)
     def received(dask_scheduler):
         return sum(dask_scheduler.sizes)
 
@@ -56,3 +59,14 @@ def test_the_data_travel_once(cluster, analysis, size):
     with joblib.parallel_config(backend="dask"):
         analysis()
     assert size < cluster.run_on_scheduler(received) < 1.3 * size
+
+
+@pytest.mark.parametrize("analysis", [study, permutation_test])
+def test_a_cluster_of_one_worker_gives_the_local_result(cluster, analysis):
+    cluster.cluster.scale(1)
+    while len(cluster.nthreads()) != 1:
+        time.sleep(0.05)
+    with joblib.parallel_config(backend="dask"):
+        found = analysis()
+    cluster.cluster.scale(2)
+    xr.testing.assert_allclose(found, analysis(), atol=1e-5)
