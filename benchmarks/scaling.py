@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import skecog as se
+from skecog.preprocessing._wavelets import plan_bands
 
 from .harness import PeakMemory, best_time
 
@@ -87,13 +88,33 @@ def _cost(step, X):
     return best_time(lambda: step.transform(X), 0.5)[0], working
 
 
+def limits():
+    """How long the wavelet chain would take if only its products, or its input, cost anything."""
+    trials = simulate(20).trials["A"]
+    chain = se.Batched(spectral().transformer[2:], verbose=False)
+    seconds = best_time(lambda: chain.fit_transform(trials))[0]
+    times = trials.time.values
+    read = ((times > -0.5005) & (times < -0.2005)) | ((times > 0.0005) & (times < 0.5005))
+    bands = plan_bands(chain.transformer_[0]._bank, trials.dtype, read.tobytes())[0]
+    per_series = sum(4 * band._taps.size * len(band._weights) for band in bands)
+    square = np.ones((3000, 3000), trials.dtype)
+    rate = 2 * len(square) ** 3 / best_time(lambda: square @ square)[0]
+    products = per_series * trials[..., 0].size / rate
+    reading = best_time(lambda: trials.values.reshape(-1, len(times)) @ square[0, : len(times)])[0]
+    print(
+        f"The wavelet chain takes {seconds / products:.1f}x its matrix products at the peak of "
+        f"{rate / 1e9:.0f} GFLOP/s, and {seconds / reading:.0f}x one read of its input"
+    )
+
+
 def nesting():
     trials = simulate(40).trials["A"]
     for outer, inner in [(1, 1), (1, 2), (2, 1), (2, 2)]:
         model = make_pipeline(spectral(n_jobs=inner, verbose=False), se.RidgeEncoder())
         grid = {"ridgeencoder__standardize": [True, False]}
         search = GridSearchCV(model, grid, cv=se.StimulusKFold(3), n_jobs=outer, refit=False)
-        seconds = best_time(lambda s=search: s.fit(trials, trials.onset.values), 10)[0]
+        search.fit(trials[:60], trials.onset.values[:60])  # starts the workers
+        seconds = best_time(lambda s=search: s.fit(trials, trials.onset.values))[0]
         print(f"Batched(n_jobs={inner}) in GridSearchCV(n_jobs={outer}): {seconds:.1f} s")
 
 
@@ -105,4 +126,5 @@ if __name__ == "__main__":
     else:
         latency()
         growth()
+        limits()
         nesting()

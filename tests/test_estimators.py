@@ -73,7 +73,9 @@ def example(name, form):
     if "image_shape" in estimator.get_params():
         estimator.set_params(image_shape=None, value_range=(0, 1))
     if name == "PerSubject":
-        estimator.set_params(estimator=make_pipeline(se.Flatten(), StandardScaler(), LogisticRegression()))
+        estimator.set_params(
+            estimator=make_pipeline(se.Flatten(), StandardScaler(), LogisticRegression())
+        )
     images = rng.random((18, 8, 8, 3))[STIMULUS] * (0.4 + 0.6 * LABELS[:, None, None, None])
     if name == "CNNFeatures":
         return estimator, images, LABELS

@@ -14,7 +14,9 @@ from sklearn.preprocessing import FunctionTransformer
 import skecog as se
 
 from ..harness import DENSE, HEADSET, THESIS, Case, relative_error
-from .signals import TMIN, Recording, either_n_jobs
+from .signals import Recording, either_n_jobs
+
+TMIN = -0.5  # a sample at every rate here, so that Resample's times are SciPy's
 
 
 def call(step, X):
@@ -25,7 +27,7 @@ def call(step, X):
 
 
 def epochs_of(r):
-    return mne.EpochsArray(r.array, mne.create_info(r.array.shape[1], r.sfreq, "ecog"), tmin=TMIN)
+    return mne.EpochsArray(r.array, mne.create_info(r.array.shape[1], r.sfreq, "ecog"), tmin=r.tmin)
 
 
 def middle_error(ours, theirs):
@@ -79,7 +81,7 @@ def bands(r):
     times = r.times[::10]
     power = np.abs(r.array[:, :, None, ::10]) * freqs.astype(r.array.dtype)[:, None]
     tfr = mne.time_frequency.EpochsTFRArray(epochs_of(r).info, power, times, freqs)
-    X = power if r.rate else se.as_trials(power, sfreq=r.sfreq / 10, tmin=TMIN, freqs=freqs)
+    X = power if r.rate else se.as_trials(power, sfreq=r.sfreq / 10, tmin=r.tmin, freqs=freqs)
 
     def by_mne():
         return np.stack([tfr.get_data(fmin=a, fmax=b).mean(axis=2) for a, b in edges], axis=2)
@@ -134,7 +136,7 @@ def cases(quick):
             (DENSE, 8, "float64", "array"),
         ]
     for form in forms:
-        r = Recording(*form)
+        r = Recording(*form, tmin=TMIN)
         yield from references(r)
         yield from (bandpass(r), resample(r, 1, 4), resample(r, 3, 4), bands(r), artifacts(r))
-    yield grid_search(Recording(HEADSET, 2000))
+    yield grid_search(Recording(HEADSET, 2000, tmin=TMIN))

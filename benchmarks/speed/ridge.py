@@ -12,6 +12,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import skecog as se
 from skecog.metrics import pearson_r
@@ -61,6 +62,11 @@ class Problem:
         )
 
 
+def on_one_thread(peers):
+    """On small matrices, NumPy's and SciPy's threads get in each other's way."""
+    return {f"{name}, 1 thread": threadpool_limits.wrap(1)(peer) for name, peer in peers.items()}
+
+
 def ridge(p, target):
     wide = p.X.shape[1] > len(p.X)
     himalaya = (KernelRidgeCV if wide else HimalayaRidgeCV)(ALPHAS, fit_intercept=True)
@@ -68,6 +74,8 @@ def ridge(p, target):
         "scikit-learn RidgeCV": p.peer(RidgeCV(ALPHAS, alpha_per_target=True)),
         f"himalaya {type(himalaya).__name__}": p.peer(himalaya),
     }
+    if p.X.size * p.Y.shape[1] < 1e9:
+        peers |= on_one_thread(peers)
     return Case("RidgeEncoder", p.name, p.ours(se.RidgeEncoder()), peers, p.r_lost, 0.002, target)
 
 
@@ -77,6 +85,7 @@ def banded(p, n_bands):
     solver = {"n_iter": ours.n_iter, "alphas": ALPHAS, "progress_bar": False}
     peer = GroupRidgeCV(groups, solver_params=solver, fit_intercept=True, random_state=0)
     peers = {"himalaya GroupRidgeCV": p.peer(peer)}
+    peers |= on_one_thread(peers)
     return Case(
         f"BandedRidgeEncoder, {n_bands} bands", p.name, p.ours(ours), peers, p.r_lost, 0.002, 2
     )

@@ -15,27 +15,28 @@ from skecog.preprocessing._wavelets import plan_bands
 from ..harness import DENSE, HEADSET, THESIS, Case, relative_error
 
 mne.set_log_level("ERROR")
-TMIN = -0.75
 WINDOWS = [((start + 1) / 1000, (start + 100) / 1000) for start in range(0, 401, 50)]
 
 
 class Recording:
     """Noise of one shape, in each form that users pass."""
 
-    def __init__(self, shape, n_trials, dtype="float32", form="labelled"):
+    def __init__(self, shape, n_trials, dtype="float32", form="labelled", tmin=None):
         name, n_channels, self.sfreq, seconds = shape
         size = (n_trials, n_channels, round(self.sfreq * seconds))
         self.array = np.random.default_rng(0).standard_normal(size, dtype)
-        self.times = TMIN + np.arange(size[-1]) / self.sfreq
+        # By default in the middle, so that the two tools' ways with the ends hardly count.
+        self.tmin = -seconds / 2 if tmin is None else tmin
+        self.times = self.tmin + np.arange(size[-1]) / self.sfreq
         self.name = f"{n_trials} x {name}, {dtype}, {form}"
         self.rate = {"sfreq": self.sfreq} if form == "array" else {}
-        self.timing = {**self.rate, "tmin": TMIN} if form == "array" else {}
+        self.timing = {**self.rate, "tmin": self.tmin} if form == "array" else {}
         self.X = self.array
         if form == "labelled":
-            self.X = se.as_trials(self.array, sfreq=self.sfreq, tmin=TMIN)
+            self.X = se.as_trials(self.array, sfreq=self.sfreq, tmin=self.tmin)
         elif form == "Epochs":
             self.X = mne.EpochsArray(
-                self.array, mne.create_info(n_channels, self.sfreq, "ecog"), tmin=TMIN
+                self.array, mne.create_info(n_channels, self.sfreq, "ecog"), tmin=self.tmin
             )
         # The thesis's wavelets, as far as MNE accepts them.
         default = se.MorletAmplitude(sfreq=self.sfreq).fit(self.array[:1])
@@ -87,17 +88,18 @@ def either_n_jobs(function):
     return {f"MNE, n_jobs={n}": lambda n=n: function(n) for n in (1, 2)}
 
 
-def chain(r, target):
-    def difference(ours, theirs):
-        return float(np.abs(np.asarray(ours) - theirs).mean())  # in dB
+def mean_gap(ours, theirs):
+    return float(np.abs(np.asarray(ours) - theirs).mean())  # in dB
 
+
+def chain(r, target):
     peers = either_n_jobs(lambda n: r.mne_spectral(r.array, n))
     return Case(
         "Batched wavelet, dB, windows",
         r.name,
         cold(r.spectral(), r.X),
         peers,
-        difference,
+        mean_gap,
         0.01,
         target,
     )
@@ -160,7 +162,9 @@ def small_steps(r):
     def rescale(x, mode):
         return mne.baseline.rescale(x, r.times, baseline, mode)
 
-    epochs = mne.EpochsArray(r.array, mne.create_info(r.array.shape[1], r.sfreq, "ecog"), tmin=TMIN)
+    epochs = mne.EpochsArray(
+        r.array, mne.create_info(r.array.shape[1], r.sfreq, "ecog"), tmin=r.tmin
+    )
     span = r.within(0.001, 0.3)
     rows = [
         (se.BaselineDB(**r.timing), amplitude, "MNE", lambda: 10 * rescale(positive, "logratio")),
@@ -195,14 +199,18 @@ def small_steps(r):
 
 def intake(r):
     stimulus = np.arange(len(r.array)) % max(len(r.array) // 5, 1)
-    trials = se.as_trials(r.array, sfreq=r.sfreq, tmin=TMIN, stimulus=stimulus)
+    trials = se.as_trials(r.array, sfreq=r.sfreq, tmin=r.tmin, stimulus=stimulus)
     trials = trials.assign_coords(channel=np.arange(r.array.shape[1]))
     info = mne.create_info(r.array.shape[1], r.sfreq, "ecog")
     yield Case(
         "as_trials",
         r.name,
-        lambda: se.as_trials(r.array, sfreq=r.sfreq, tmin=TMIN, stimulus=stimulus),
-        {"MNE EpochsArray": lambda: mne.EpochsArray(r.array, info, tmin=TMIN).get_data(copy=False)},
+        lambda: se.as_trials(r.array, sfreq=r.sfreq, tmin=r.tmin, stimulus=stimulus),
+        {
+            "MNE EpochsArray": lambda: mne.EpochsArray(r.array, info, tmin=r.tmin).get_data(
+                copy=False
+            )
+        },
     )
     peer = {"xarray groupby": lambda: trials.groupby("stimulus").mean()}
     yield Case("average_repeats", r.name, lambda: se.average_repeats(trials), peer)
@@ -222,19 +230,18 @@ def grid_search(r):
     def search(features, X):
         model = make_pipeline(features, se.Flatten(), RidgeClassifier())
         grid = {"ridgeclassifier__alpha": [1, 1e3]}
-        return GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, y).decision_function(X)
+        return GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, y)
 
     peers = either_n_jobs(
         lambda n: search(FunctionTransformer(lambda x: r.mne_spectral(x, n)), r.array)
     )
-    return Case(
-        "The chain in GridSearchCV",
-        r.name,
-        lambda: search(r.spectral(), r.X),
-        peers,
-        tolerance=1e-3,
-        target=5,
-    )
+
+    def difference(ours, theirs):
+        features = ours.best_estimator_[:-1].transform(r.X)
+        return mean_gap(features, theirs.best_estimator_[:-1].transform(r.array))
+
+    name = "The chain in GridSearchCV"
+    return Case(name, r.name, lambda: search(r.spectral(), r.X), peers, difference, 0.01, 10)
 
 
 def cases(quick):
@@ -249,6 +256,7 @@ def cases(quick):
             (HEADSET, 1, "float64", "array"),
             (HEADSET, 200, "float64", "Epochs"),
             (HEADSET, 2000, "float32", "array"),
+            (HEADSET, 2000, "float64", "labelled"),
             (DENSE, 2, "float32", "array"),
             (DENSE, 2, "float64", "labelled"),
         ]

@@ -42,6 +42,7 @@ def test_a_cluster_gives_the_local_result(kill_a_worker, analysis, kill):
 )
 def test_the_data_travel_once(cluster, analysis, size):
     cluster.wait_for_workers(2)
+
     def received(dask_scheduler):
         return sum(dask_scheduler.sizes)
 
