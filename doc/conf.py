@@ -15,10 +15,11 @@ templates_path = ["_templates"]
 default_role = "py:obj"
 numpydoc_show_class_members = False
 autodoc_typehints = "none"
+maximum_signature_line_length = 60
 sphinx_gallery_conf = {
     "examples_dirs": "examples",
     "gallery_dirs": "auto_examples",
-    "ignore_pattern": r"__init__\.py",
+    "within_subsection_order": "FileNameSortKey",
     "download_all_examples": False,
     "abort_on_example_error": True,
     "write_computation_times": False,
@@ -26,5 +27,6 @@ sphinx_gallery_conf = {
 
 html_theme = "pydata_sphinx_theme"
 html_title = "skecog"
+html_context = {"default_mode": "auto"}
 html_show_sourcelink = False
 html_theme_options = {"navbar_align": "left"}

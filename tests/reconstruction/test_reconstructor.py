@@ -1,5 +1,11 @@
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -166,6 +172,22 @@ def test_a_killed_gan_resumes_to_the_same_result(architecture, tmp_path):
         model.set_params(checkpoint=tmp_path, callbacks=[Kill()]).fit(X, y)
     resumed = model.set_params(callbacks=[ExpectResumed()]).fit(X, y)
     assert np.array_equal(resumed.predict(X), expected)
+
+
+def test_a_gan_resumes_after_its_process_was_killed(tmp_path):
+    class Die(Callback):  # local, so that it travels by value
+        def on_batch_end(self, net, **_):
+            if len(net.history) == 3:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    X, y = planted(40, n_times=6)
+    model = quick(loss="cgan", architecture="thesis", max_epochs=4, batch_size=16)
+    doomed = clone(model).set_params(checkpoint=tmp_path, callbacks=[Die()])
+    script = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
+    task = cloudpickle.dumps(partial(doomed.fit, X, y))
+    assert subprocess.run([sys.executable, "-c", script], input=task).returncode == -signal.SIGKILL
+    resumed = doomed.set_params(callbacks=[ExpectResumed()]).fit(X, y)
+    assert np.array_equal(resumed.predict(X), model.fit(X, y).predict(X))
 
 
 @pytest.mark.parametrize("architecture", ["ridge", "thesis"])
