@@ -13,6 +13,7 @@ from ._zero_phase import apply_gain, butterworth_gain, cosine_freqs
 
 _MAINS = (50.0, 60.0)
 _SAMPLE_TRIALS = 64
+_LONG = 100  # duration x width, beyond which a linear change says nothing of the ends
 _FLANKS = np.array([2.5, 3, 3.5, 4, 4.5])  # in frequency bins: just outside a Hann window's peak
 
 
@@ -72,6 +73,7 @@ class NotchFilter(Step):
         count("n_harmonics", self.n_harmonics)
         stated = stream.layout.attrs.get("line_freq", 0)
         self.freq_: float | None
+        self._design: tuple[np.ndarray, ...] | None = None
         if self.freq is not None:
             self.freq_ = positive("freq", self.freq, "hertz")
             if not width / 2 < self.freq_ < (sfreq - width) / 2:
@@ -104,14 +106,9 @@ class NotchFilter(Step):
         if self.freq_ is None:
             return Function(layout, lambda values: values)
         axis = TimeAxis(layout.rate(self.sfreq), 0.0, layout.shape[-1])
-        lines = self.freq_ * np.arange(1, self.n_harmonics + 1)
-        lines = lines[lines < (axis.sfreq - self.width) / 2]
-        freqs = cosine_freqs(axis.n, axis.sfreq)
-        gain = np.ones_like(freqs)
-        for line in lines:
-            band = (line - self.width / 2, line + self.width / 2)
-            gain *= 1 - butterworth_gain(freqs, axis.sfreq, *band, self.order)
-        waves, weights = _sinusoids(axis, lines, self.width)
+        if self._design is None:  # kept, since a long signal is filtered a few channels a call
+            self._design = self._make_design(self.freq_, axis)
+        gain, waves, weights = self._design
 
         def remove(values: np.ndarray) -> np.ndarray:
             series = values.reshape(-1, axis.n)
@@ -122,13 +119,23 @@ class NotchFilter(Step):
 
         return Function(layout, remove)
 
+    def _make_design(self, freq: float, axis: TimeAxis) -> tuple[np.ndarray, ...]:
+        lines = freq * np.arange(1, self.n_harmonics + 1)
+        lines = lines[lines < (axis.sfreq - self.width) / 2]
+        freqs = cosine_freqs(axis.n, axis.sfreq)
+        gain = np.ones_like(freqs)
+        for line in lines:
+            band = (line - self.width / 2, line + self.width / 2)
+            gain *= 1 - butterworth_gain(freqs, axis.sfreq, *band, self.order)
+        return gain, *_sinusoids(axis, lines, self.width)
+
 
 def _sinusoids(axis: TimeAxis, lines: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
     """Cosines and sines (wave, time), and the weights (time, wave) that fit them to a series."""
     ramp, phase = np.linspace(-1, 1, axis.n), 2 * np.pi * lines[:, None] * axis.times
     # Mains drifts, so each sinusoid may change linearly, if that stays within the stop band.
     waves = np.vstack([np.cos(phase), np.sin(phase)])
-    drifts = [waves * ramp] if axis.n / axis.sfreq * width > 1.8 else []
+    drifts = [waves * ramp] if 1.8 < axis.n / axis.sfreq * width < _LONG else []
     # An offset and a slope are fitted too, and the ends count less, or slow waves would leak in.
     basis = np.vstack([waves, *drifts, np.ones(axis.n), ramp])
     tapered = basis * np.sin(np.minimum(1.001 - np.abs(ramp), 0.2) * 2.5 * np.pi) ** 2
