@@ -1,11 +1,31 @@
 """Move arrays to the device that `device=` names, so that one code path serves CPU and GPU."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from array_api_compat import array_namespace, is_torch_array
 
+if TYPE_CHECKING:
+    import torch
+
 Array = Any  # a NumPy array or a torch tensor
+
+
+def pick_device(device: str, *, fall_back: bool = False) -> "torch.device":
+    """Resolve ``"auto"``. With `fall_back`, a GPU that is not there gives the CPU."""
+    import torch
+
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f'device={device!r} is unknown. Pass "auto", "cpu" or "cuda".') from error
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        if fall_back:
+            return torch.device("cpu")
+        raise ValueError(f'device={device!r}, but torch finds no such GPU. Pass device="auto".')
+    return chosen
 
 
 def to_device(values: np.ndarray, device: str | None) -> Array:
@@ -14,12 +34,8 @@ def to_device(values: np.ndarray, device: str | None) -> Array:
         return values
     import torch
 
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise ValueError(f"device={device!r}, but torch finds no GPU. Pass device=None.")
     # torch refuses negative strides and warns of read-only memory.
-    return torch.as_tensor(np.require(values, requirements=["C", "W"]), device=device)
+    return torch.as_tensor(np.require(values, requirements=["C", "W"]), device=pick_device(device))
 
 
 def to_numpy(values: Array) -> np.ndarray:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from tqdm import tqdm
 
+from .._parameters import count
 from ._base import BaseEncoder
 from ._design import Design
 from ._linear import LinearModel, chain
@@ -87,8 +88,7 @@ class BandedRidgeEncoder(BaseEncoder):
         self.verbose = verbose
 
     def _solve(self, X: np.ndarray, Y: np.ndarray, groups: np.ndarray, cv: Any) -> LinearModel:
-        if not (isinstance(self.n_iter, numbers.Integral) and self.n_iter >= 1):
-            raise ValueError(f"n_iter={self.n_iter!r} must be a whole number, 1 or more.")
+        count("n_iter", self.n_iter)
         self.bands_: dict[Any, np.ndarray] = _read_bands(self.bands, X.shape[1])
         design = Design(X, groups, self.standardize)
         scaled = design.features(X)

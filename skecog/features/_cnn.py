@@ -15,8 +15,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skecog.images import Images, as_size, read_images
-from skecog.nn import pick_device
 
+from .._device import pick_device
 from ._cache import FeatureCache, default_folder
 from ._extract import Extraction
 from ._network import Network, Pretrained, Settings, from_module

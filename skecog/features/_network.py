@@ -15,8 +15,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from skecog.nn import pick_device
-
+from .._device import pick_device
 from ._taps import HookTaps, VGGTaps
 from ._weights import load_pretrained, local_file, weights_digest
 

@@ -1,7 +1,6 @@
 """Read the design of an experiment (stimuli, runs, subjects, classes) as integer codes."""
 
 import os
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,6 @@ from ..trials import trial_coord
 def n_rows(X: Any) -> int:
     """The length of the first axis of an array, a sequence or an ``mne.Epochs``."""
     return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    """Refuse anything but a whole number of at least `least`."""
-    if not isinstance(value, Integral) or value < least:
-        raise ValueError(f"{name}={value!r} cannot be used. Pass a whole number, {least} or more.")
 
 
 def find_coord(name: str, *arrays: Any) -> np.ndarray | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.model_selection import BaseCrossValidator
 
-from ._design import check_count
+from .._parameters import count
 
 
 class Folds(BaseCrossValidator):
@@ -13,7 +13,7 @@ class Folds(BaseCrossValidator):
     __metadata_request__split = {"groups": True}  # noqa: RUF012
 
     def __init__(self, n_splits: int) -> None:
-        check_count("n_splits", n_splits, 2)
+        count("n_splits", n_splits, 2)
         self.n_splits = n_splits
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:

@@ -15,8 +15,9 @@ from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._parallel import on_cluster, receive, share
+from .._parameters import count
 from ..trials import unwrap
-from ._design import check_count, n_rows
+from ._design import n_rows
 from ._exchange import Exchange, plan_exchange
 from ._runs import RunKFold
 from ._stimuli import StimulusKFold
@@ -103,7 +104,7 @@ def stimulus_permutation_test_score(
     >>> score, p
     (1.0, 0.05)
     """
-    check_count("n_permutations", n_permutations, 1)
+    count("n_permutations", n_permutations, 1)
     X, y = unwrap(X), unwrap(y)
     if y is None or n_rows(X) != n_rows(y):
         raise ValueError(f"y must have one row for each of the {n_rows(X)} trials of X.")

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
+from .._parameters import count
 from ..trials import unwrap
-from ._design import check_count, find_codes, find_coord, find_subjects
+from ._design import find_codes, find_coord, find_subjects
 from ._folds import Folds
 
 
@@ -45,7 +46,7 @@ class RunKFold(Folds):
 
     def __init__(self, n_splits: int = 5, *, gap: int = 5) -> None:
         super().__init__(n_splits)
-        check_count("gap", gap, 0)
+        count("gap", gap, 0)
         self.gap = gap
 
     def split(

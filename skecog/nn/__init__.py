@@ -4,7 +4,7 @@ from ._batches import Rows
 from ._estimator import NetworkEstimator
 from ._mixing import MIXINGS, N_HEADS
 from ._net import Net
-from ._runtime import pick_device, seeded
+from ._runtime import seeded
 from ._set import POOLINGS, ChannelMLP, SetNetwork
 from ._tcn import ChannelTCN
 
@@ -18,6 +18,5 @@ __all__ = [
     "NetworkEstimator",
     "Rows",
     "SetNetwork",
-    "pick_device",
     "seeded",
 ]

@@ -16,9 +16,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
+from .._device import pick_device
+from .._parameters import count
 from ._batches import Rows
 from ._net import Net
-from ._runtime import pick_device, seeded
+from ._runtime import seeded
 from ._storage import FilePath, read_state, write_state
 
 # These say how a run is watched and where it runs, so a run can be resumed under other values.
@@ -53,8 +55,7 @@ class NetworkEstimator(BaseEstimator):
             delattr(self, name)
         for name, least in (("max_epochs", 0), ("batch_size", 1)):
             value = getattr(self, name)
-            if not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(f"{name}={value!r}. Pass a whole number of at least {least}.")
+            count(name, value, least)
         pick_device(self.device)
         if self.checkpoint is not None and Path(self.checkpoint).is_file():
             raise ValueError(f"checkpoint={self.checkpoint} is a file. Pass a folder.")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from .._parameters import positive
 from ..trials import Layout
 from ._kernel import Block, Function, Into, Kernel
-from ._parameters import positive
 from ._step import Step
 from ._stream import Stream
 

@@ -1,8 +1,8 @@
 """Keep a band of frequencies."""
 
+from .._parameters import count, positive
 from ..trials import Layout
 from ._kernel import Function, Kernel
-from ._parameters import count, positive
 from ._step import Step
 from ._stream import Stream
 from ._zero_phase import apply_gain, butterworth_gain, cosine_freqs

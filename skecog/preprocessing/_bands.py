@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._parameters import positive
 from ..trials import Interval, Layout
 from ._kernel import Block, Into, Kernel
-from ._parameters import positive
 from ._step import Step
 from ._stream import Stream
 

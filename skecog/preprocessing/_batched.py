@@ -10,9 +10,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
+from .._parameters import count
 from ..trials import Layout, find_absent, read_trials
 from ._kernel import Block, Kernel, Mask
-from ._parameters import count
 from ._step import Step
 from ._stream import Stream
 

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._parameters import count
 from ..trials import Interval, Layout
 from ._edges import touches
 from ._kernel import Kernel
-from ._parameters import count
 from ._step import Step
 from ._stream import Stream
 from ._wavelets import Bank, MorletKernel

@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 
+from .._parameters import count, positive
 from ..trials import Layout, TimeAxis
 from ._kernel import Function, Kernel
-from ._parameters import count, positive
 from ._step import Step
 from ._stream import Stream
 from ._zero_phase import apply_gain, butterworth_gain, cosine_freqs

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from scipy.special import i0
 
+from .._parameters import positive
 from ..trials import Layout, TimeAxis
 from ._kernel import Block, Into, Kernel
-from ._parameters import positive
 from ._step import Step
 from ._stream import Stream
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._parameters import positive
 from ..trials import Interval, Layout, TimeAxis
 from ._kernel import Block, Kernel, Mask
 from ._means import SpanMeans
-from ._parameters import positive
 from ._step import Step
 from ._stream import Stream
 

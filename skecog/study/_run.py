@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from .. import __version__
 from .._device import to_device
+from .._parameters import count
 from ..stats import Permutations, bootstrap_weights, fdr_p_values, max_p_values, noise_ceiling
 from ._assemble import assemble
 from ._data import read_study
@@ -156,9 +157,8 @@ def _check_settings(
         raise ValueError(f"correction={correction!r} must be 'max' or 'fdr'.")
     if not 0 < level < 1:
         raise ValueError(f"level={level!r} must lie between 0 and 1, such as 0.05.")
-    for name, value in [("n_permutations", n_permutations), ("n_bootstrap", n_bootstrap)]:
-        if not isinstance(value, Integral) or value < 1:
-            raise ValueError(f"{name}={value!r} must be a whole number, 1 or more.")
+    count("n_permutations", n_permutations)
+    count("n_bootstrap", n_bootstrap)
     if not isinstance(random_state, Integral | None):
         raise ValueError(f"random_state={random_state!r} must be an integer, which can be saved.")
     if 1 / (n_permutations + 1) > level:

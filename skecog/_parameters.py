@@ -1,4 +1,4 @@
-"""Checks that several steps make of their parameters."""
+"""Checks that several estimators make of their parameters."""
 
 import math
 import numbers
@@ -12,8 +12,8 @@ def positive(name: str, value: Any, unit: str) -> float:
     return float(value)
 
 
-def count(name: str, value: Any) -> int:
-    """Return `value` if it is a whole number of at least 1."""
-    if not (isinstance(value, numbers.Integral) and int(value) >= 1):
-        raise ValueError(f"{name}={value!r} must be a whole number, 1 or more.")
+def count(name: str, value: Any, least: int = 1) -> int:
+    """Return `value` if it is a whole number of at least `least`."""
+    if not (isinstance(value, numbers.Integral) and int(value) >= least):
+        raise ValueError(f"{name}={value!r} must be a whole number, {least} or more.")
     return int(value)
