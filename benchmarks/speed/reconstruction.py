@@ -1,11 +1,10 @@
-"""The thesis's training steps against a plain torch loop; the identifier and image metrics."""
+"""The thesis's training steps against a plain torch loop; the identifier."""
 
 from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-import scipy.linalg
 import torch
 from sklearn.covariance import LedoitWolf
 from sklearn.linear_model import RidgeCV
@@ -14,7 +13,6 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from torchvision.transforms.functional import normalize
 
 import skecog as se
-from skecog.metrics._fid import frechet_distance
 from skecog.nn.imaging import ReconstructionNet, ThesisGenerator
 from skecog.reconstruction._objectives import LOSSES, Perceiver, make_objective
 
@@ -96,22 +94,12 @@ def identification(n: int, n_responses: int) -> Case:
     )
 
 
-def frechet_with_sqrtm(a: np.ndarray, b: np.ndarray) -> float:
-    first, second = np.cov(a.T), np.cov(b.T)
-    trace = np.trace(first + second - 2 * scipy.linalg.sqrtm(first @ second).real)
-    return float(np.square(a.mean(axis=0) - b.mean(axis=0)).sum() + trace)
-
-
 def cases(quick: bool) -> Iterator[Case]:
     for loss in LOSSES:
         yield training_step(loss, 8 if quick else 64)
     yield identification(1000, 1000 if quick else 3000)
 
     rng = np.random.default_rng(0)
-    a, b = rng.random((2, 1000, 512 if quick else 2048))
-    peer = {"SciPy sqrtm": partial(frechet_with_sqrtm, a, b)}
-    yield Case("fid, given features", f"{a.shape}", partial(frechet_distance, a, b), peer)
-
     images = rng.random((1000, 32, 32, 3))
     X = images.reshape(1000, -1)[:, :100] + rng.normal(size=(1000, 100))
     model = se.ImageReconstructor(max_epochs=1, random_state=0).fit(X[:200], images[:200])
@@ -119,6 +107,3 @@ def cases(quick: bool) -> Iterator[Case]:
         yield Case(
             "ImageReconstructor.predict", f"{n} trials, 32 px", partial(model.predict, X[:n])
         )
-    for metric in ("psnr", "ssim", "pixel_correlation", "pairwise_identification"):
-        call = partial(getattr(se.metrics, metric), images, images[::-1])
-        yield Case(metric, "1000 images of 32 x 32 x 3", call)

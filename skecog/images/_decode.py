@@ -2,6 +2,7 @@
 
 import io
 import struct
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,9 @@ from PIL import Image, ImageCms, ImageOps
 
 #: The largest image that is read, in pixels. As colour floats it takes 768 MB.
 MAX_PIXELS = 64_000_000
+
+# Threads share the filters of warnings, and may share a PIL image that is yet to be loaded.
+_ONE_THREAD = threading.Lock()
 
 _TOO_LARGE = f"is larger than the limit of {MAX_PIXELS:,} pixels. Scale it down first."
 
@@ -38,7 +42,7 @@ def _naming_errors(name: str) -> Iterator[None]:
 def _open(path: Path) -> Iterator[Image.Image]:
     # Pillow warns only of sizes that the stricter limit refuses.
     quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-    with _naming_errors(str(path)), quiet:
+    with _naming_errors(str(path)), _ONE_THREAD, quiet:
         image = Image.open(path)
     with image:
         check_pixel_count(image.height, image.width, str(path))
@@ -52,24 +56,27 @@ def verify(path: Path) -> None:
         image.load()
 
 
-def decode_file(path: Path) -> np.ndarray:
-    """The pixels of a file, as `decode` gives them."""
-    with _open(path) as image:
-        return decode(image, str(path))
-
-
-def decode(image: Image.Image, name: str) -> np.ndarray:
+def decode(source: Path | Image.Image, name: str) -> np.ndarray:
     """Upright (H, W, C) pixels in the image's own depth; C is 2 or 4 where there is alpha."""
-    check_pixel_count(image.height, image.width, name)
+    if isinstance(source, Path):
+        with _open(source) as image, _naming_errors(name):
+            ImageOps.exif_transpose(image, in_place=True)
+            return _as_shown(image)
+    check_pixel_count(source.height, source.width, name)
     with _naming_errors(name):
-        image = ImageOps.exif_transpose(image)  # always a copy
-        if image.mode == "F":
-            return np.atleast_3d(np.asarray(image))
-        if image.mode.startswith("I"):
-            return _deep_grey(image)
-        base = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        shown = _to_srgb(image).convert(base + "A" * image.has_transparency_data)
-        return np.atleast_3d(np.asarray(shown))
+        with _ONE_THREAD:
+            upright = ImageOps.exif_transpose(source)  # always a copy
+        return _as_shown(upright)
+
+
+def _as_shown(image: Image.Image) -> np.ndarray:
+    if image.mode == "F":
+        return np.atleast_3d(np.asarray(image))
+    if image.mode.startswith("I"):
+        return _deep_grey(image)
+    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
+    image = _to_srgb(image)
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
 def _deep_grey(image: Image.Image) -> np.ndarray:

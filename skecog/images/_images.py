@@ -1,28 +1,45 @@
 """One lazy collection for every form in which images are passed."""
 
 import hashlib
-import os
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from PIL import Image
-from sklearn.utils import check_array
 
-from ._decode import check_pixel_count, decode, decode_file, verify
-from ._folder import list_images
-from ._pixels import (
-    ValueRange,
-    as_size,
-    channels_last,
-    check_values,
-    resize,
-    to_unit,
-    with_channels,
-)
+from .._parallel import thread_map
+from ._decode import decode, verify
+from ._pixels import ROUNDING, ValueRange, to_unit, with_channels
+from ._separable import resize
+
+Size = tuple[int, int] | None
+
+_BLOCK = 2**19  # values converted at a time: what stays in the processor's cache
+
+
+def even_blocks(n_rows: int, row_size: int) -> list[slice]:
+    """Cut rows into runs of equal length, each of which fits the processor's cache.
+
+    Parameters
+    ----------
+    n_rows, row_size : int
+        The number of rows, and of values in each.
+
+    Returns
+    -------
+    list of slice
+        The runs, in order.
+
+    Examples
+    --------
+    >>> even_blocks(10, 100_000)
+    [slice(0, 5, None), slice(5, 10, None)]
+    """
+    count = min(math.ceil(n_rows * row_size / _BLOCK), n_rows)
+    return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,37 +56,56 @@ class Images:
         The shape in which each image was passed, if they came as one array.
     channels_first : bool
         Whether that array had its channels before the height and width.
+    slack : float
+        By how many ranges floats may overshoot black and white. They are then clipped.
     """
 
     items: Sequence[Any] | np.ndarray
     value_range: ValueRange
     row_shape: tuple[int, ...] | None = None
     channels_first: bool = False
+    slack: float = ROUNDING
 
     def __len__(self) -> int:
         return len(self.items)
 
-    def read(
-        self, index: int, size: tuple[int, int] | None = None, n_channels: int | None = None
-    ) -> np.ndarray:
+    def read(self, index: int, size: Size = None, n_channels: int | None = None) -> np.ndarray:
         """Image `index` as float32 (height, width, 1 or 3) in 0..1, resized if `size` is given."""
-        unit = to_unit(self._pixels(index), self.value_range)
-        unit = resize(unit, size) if size else unit
-        return with_channels(unit, n_channels) if n_channels else unit
+        return self._convert(self._pixels(index)[None], self._name(index), size, n_channels)[0]
 
-    def stack(
-        self, size: tuple[int, int] | None = None, n_channels: int | None = None
-    ) -> np.ndarray:
-        """All images as float32 (n, height, width, 1 or 3); colour if any of them is."""
-        units = [self.read(index, size, n_channels) for index in range(len(self))]
-        for index, unit in enumerate(units):
+    def blocks(self, size: Size = None) -> list[slice]:
+        """Runs of images that are few enough to work on at once, at `size` and at their own."""
+        own = self.items[0].size if isinstance(self.items, np.ndarray) else _BLOCK // 8
+        return even_blocks(len(self), max(own, math.prod(size or ())))
+
+    def block(self, rows: slice, size: Size = None, n_channels: int | None = None) -> np.ndarray:
+        """Like `stack` for some images, but not to be written to: it may be the caller's array."""
+        if isinstance(self.items, np.ndarray):
+            return self._convert(self.items[rows], "The image array", size, n_channels)
+        indices = range(len(self))[rows]
+        units = list(thread_map(partial(self.read, size=size, n_channels=n_channels), indices))
+        for index, unit in zip(indices, units, strict=True):
             if unit.shape[:2] != units[0].shape[:2]:
                 raise ValueError(
-                    f"The images differ in size: {self._name(0)} is {units[0].shape[:2]} and "
-                    f"{self._name(index)} is {unit.shape[:2]}. Pass image_size to resize them."
+                    f"The images differ in size: {self._name(indices[0])} is {units[0].shape[:2]} "
+                    f"and {self._name(index)} is {unit.shape[:2]}. Pass image_size to resize them."
                 )
         n_channels = max(unit.shape[-1] for unit in units)
-        return np.stack([with_channels(unit, n_channels) for unit in units])
+        return np.array([with_channels(unit, n_channels) for unit in units])
+
+    def stack(self, size: Size = None, n_channels: int | None = None) -> np.ndarray:
+        """All images as float32 (n, height, width, 1 or 3); colour if any of them is."""
+        if not isinstance(self.items, np.ndarray):
+            return self.block(slice(None), size, n_channels)
+        n, height, width, depth = self.items.shape
+        colours = n_channels or (1 if depth < 3 else 3)
+        out = np.empty((n, *(size or (height, width)), colours), np.float32)
+
+        def fill(rows: slice) -> None:
+            out[rows] = self.block(rows, size, n_channels)
+
+        list(thread_map(fill, self.blocks(size)))
+        return out
 
     def digests(self) -> list[str]:
         """A hash of each image's content, equal for repeats."""
@@ -82,9 +118,13 @@ class Images:
 
     def distinct(self) -> tuple["Images", np.ndarray]:
         """The images without repeats, in order of first appearance, and each one's place there."""
-        index = pd.factorize(np.array(self.digests()))[0]
-        firsts = np.unique(index, return_index=True)[1]
-        return self.take(firsts), index
+        is_array = isinstance(self.items, np.ndarray)
+        keys = np.ascontiguousarray(self.items if is_array else self.digests())
+        # As strings of bytes, whose comparison ends at the first difference.
+        keys = keys.reshape(len(self), -1).view(f"V{keys.nbytes // len(self)}").ravel()
+        order = keys.argsort(kind="stable")
+        firsts, index = np.unique(order[keys.searchsorted(keys, sorter=order)], return_inverse=True)
+        return self if len(firsts) == len(self) else self.take(firsts), index
 
     def take(self, rows: slice | np.ndarray) -> "Images":
         """Some of the images."""
@@ -111,11 +151,14 @@ class Images:
 
     def _pixels(self, index: int) -> np.ndarray:
         item = self.items[index]
-        if isinstance(item, np.ndarray):
-            return item
-        pixels = decode_file(item) if isinstance(item, Path) else decode(item, self._name(index))
-        check_values(pixels, self.value_range, self._name(index))
-        return pixels
+        return item if isinstance(item, np.ndarray) else decode(item, self._name(index))
+
+    def _convert(
+        self, pixels: np.ndarray, name: str, size: Size, n_channels: int | None
+    ) -> np.ndarray:
+        unit = to_unit(pixels, self.value_range, name, self.slack)
+        unit = resize(unit, size) if size else unit
+        return with_channels(unit, n_channels) if n_channels else unit
 
     def _file_digest(self, path: Path) -> str:
         with path.open("rb") as file:
@@ -127,154 +170,3 @@ class Images:
         digest = hashlib.sha256(repr((pixels.shape, pixels.dtype.str, self.value_range)).encode())
         digest.update(pixels.data)
         return digest.hexdigest()
-
-
-def read_images(
-    images: Any, *, image_shape: Sequence[int] | None = None, value_range: ValueRange = (0, 1)
-) -> Images:
-    """Check images in any accepted form, without decoding or copying them.
-
-    Parameters
-    ----------
-    images : array, sequence or path
-        An array ``(n, H, W[, C])`` or ``(n, C, H, W)``; a sequence of paths, PIL images or arrays
-        of any sizes, kept in order; or a folder, read in natural order.
-    image_shape : tuple of int, optional
-        ``(H, W[, C])`` of images that are flattened to rows. One entry may be -1.
-    value_range : (float, float) or None, default=(0, 1)
-        Black and white in floating-point images. ``None`` takes the values as they are.
-
-    Returns
-    -------
-    Images
-        The images, to be read one at a time.
-
-    Examples
-    --------
-    >>> images = read_images(np.zeros((5, 64), np.uint8), image_shape=(8, 8))
-    >>> len(images), images.read(0, size=(4, 4)).shape
-    (5, (4, 4, 1))
-    """
-    if isinstance(images, Images):
-        return images
-    value_range = _check_range(value_range)
-    if isinstance(images, str | os.PathLike):
-        images = list_images(images)[0]
-    if hasattr(images, "dims"):  # a DataArray, whose items would be DataArrays too
-        images = np.asarray(images)
-    if not _is_collection(images):
-        return _from_array(images, image_shape, value_range)
-    items = [_check_item(item, index, value_range) for index, item in enumerate(images)]
-    return Images(items, value_range)
-
-
-def load_images(
-    images: Any,
-    image_size: int | tuple[int, int] | None = None,
-    *,
-    image_shape: Sequence[int] | None = None,
-    value_range: ValueRange = (0, 1),
-) -> np.ndarray:
-    """Read images into one array, as a viewer would show them.
-
-    EXIF rotation and colour profiles are applied, and transparency lies over mid-grey.
-
-    Parameters
-    ----------
-    images : array, sequence or path
-        Anything that `read_images` takes.
-    image_size : int or (int, int), optional
-        Height and width to which each whole image is resized. Needed if sizes differ.
-    image_shape : tuple of int, optional
-        ``(H, W[, C])`` of images that are flattened to rows.
-    value_range : (float, float) or None, default=(0, 1)
-        Black and white in floating-point images.
-
-    Returns
-    -------
-    ndarray of shape (n, H, W) or (n, H, W, 3)
-        float32 in 0..1, grey only if every image is.
-
-    Examples
-    --------
-    >>> load_images([Image.new("RGB", (20, 10)), Image.new("L", (5, 5))], 8).shape
-    (2, 8, 8, 3)
-    """
-    size = None if image_size is None else as_size(image_size)
-    stack = read_images(images, image_shape=image_shape, value_range=value_range).stack(size)
-    return stack[..., 0] if stack.shape[-1] == 1 else stack
-
-
-def _check_range(value_range: Any) -> ValueRange:
-    if value_range is None:
-        return None
-    if np.shape(value_range) != (2,) or not -np.inf < value_range[0] < value_range[1] < np.inf:
-        raise ValueError(f"value_range={value_range!r} must be (black, white), rising, or None.")
-    return float(value_range[0]), float(value_range[1])
-
-
-def _is_collection(images: Any) -> bool:
-    """Whether `images` holds separate images, as opposed to being one block of numbers."""
-    if isinstance(images, Image.Image):
-        raise ValueError("Expected several images, but got one PIL image. Pass [image].")
-    if not isinstance(images, list | tuple) and getattr(images, "ndim", None) != 1:
-        return False
-    first = next(iter(images), None)
-    if isinstance(first, str | os.PathLike | Image.Image):
-        return True
-    return getattr(first, "ndim", 0) >= 2
-
-
-def _check_item(item: Any, index: int, value_range: ValueRange) -> Any:
-    if isinstance(item, Image.Image):
-        return item
-    if isinstance(item, str | os.PathLike):
-        if not os.path.isfile(item):
-            raise ValueError(
-                f"Image {index} is {str(item)!r}, which is not a file. Check the path, or find "
-                "stimulus names' files with skecog.images.match_images(names, folder)."
-            )
-        return Path(item)
-    if np.ndim(item) not in (2, 3):
-        raise ValueError(f"Image {index} is {item!r:.60}. Pass a path, a PIL image or an array.")
-    return _check_stack(np.asarray(item)[None], value_range, f"Image {index}")[0]
-
-
-def _check_stack(stack: np.ndarray, value_range: ValueRange, name: str) -> np.ndarray:
-    stack = channels_last(stack)
-    check_pixel_count(stack.shape[1], stack.shape[2], name)
-    check_values(stack, value_range, name)
-    return stack
-
-
-def _from_array(images: Any, image_shape: Sequence[int] | None, value_range: ValueRange) -> Images:
-    array = check_array(images, ensure_2d=False, allow_nd=True, ensure_all_finite=False)
-    stack = array
-    if array.ndim < 3:
-        stack = _unflatten(array, image_shape)
-    elif image_shape is None and array.ndim == 3 and 3 <= array.shape[2] <= 4 < array.shape[1]:
-        raise ValueError(
-            f"An array of shape {array.shape} looks like one colour image. Pass [image], or "
-            f"image_shape={array.shape[1:]} if these are {len(array)} grey images."
-        )
-    checked = _check_stack(stack, value_range, "The image array")
-    return Images(checked, value_range, array.shape[1:], checked.shape[:3] != stack.shape[:3])
-
-
-def _unflatten(rows: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
-    if image_shape is None:
-        remedy = (
-            "For flattened images, pass image_shape=(height, width[, channels])."
-            if rows.ndim == 2
-            else "For stimulus ids, pass images[ids] or skecog.images.match_images(ids, folder)."
-        )
-        raise ValueError(
-            f"Images must have shape (n, height, width[, channels]), but got {rows.shape}. {remedy}"
-        )
-    try:
-        return rows.reshape(len(rows), *image_shape)
-    except (ValueError, TypeError) as error:
-        raise ValueError(
-            f"image_shape={image_shape!r} does not fit rows of n_features={rows[0].size}. "
-            "Pass (height, width[, channels]) with that product."
-        ) from error

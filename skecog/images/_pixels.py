@@ -1,16 +1,16 @@
 """Check arrays of pixels, and bring them to one form: (height, width, 1 or 3) floats in 0..1."""
 
+import math
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 ValueRange = tuple[float, float] | None
 
 _BACKGROUND = 0.5
 _LUMA = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
-_ROUNDING = 1e-3  # of the range: what resizing or float16 may overshoot by
+ROUNDING = 1e-3  # of the range: what resizing or float16 may overshoot by
 
 
 def as_size(size: Any, name: str = "image_size") -> tuple[int, int]:
@@ -64,22 +64,24 @@ def full_scale(dtype: np.dtype, value_range: ValueRange) -> ValueRange:
     return value_range
 
 
-def check_values(pixels: np.ndarray, value_range: ValueRange, name: str) -> None:
-    """Refuse pixels that are not finite, or lie outside black and white."""
+def check_values(
+    pixels: np.ndarray, value_range: ValueRange, name: str, slack: float = ROUNDING
+) -> bool:
+    """Whether any pixels overshoot black or white. Beyond `slack` ranges, that is an error."""
     if pixels.dtype.kind not in "buif":
         raise ValueError(f"{name} must hold real numbers, not {pixels.dtype}.")
-    if pixels.dtype in (bool, np.uint8, np.uint16):
-        return
+    if pixels.dtype in (np.uint8, np.uint16, bool):
+        return False
     low, high = float(pixels.min()), float(pixels.max())
-    if not np.isfinite([low, high]).all():
+    if not (math.isfinite(low) and math.isfinite(high)):
         raise ValueError(f"{name} contains NaN or infinity. Replace those pixels.")
     scale = full_scale(pixels.dtype, value_range)
     if scale is None:
-        return
-    slack = _ROUNDING * (scale[1] - scale[0])
-    if low < scale[0] - slack or high > scale[1] + slack:
+        return False
+    overshoot = max(scale[0] - low, high - scale[1]) / (scale[1] - scale[0])
+    if overshoot > slack:
         raise ValueError(
-            f"{name} has {pixels.dtype} values from {low:g} to {high:g}, outside {scale[0]:g}.."
+            f"{name} has values from {low:g} to {high:g}, outside {scale[0]:g}.."
             f"{scale[1]:g} (value_range={value_range}). Pass the values of black and white, "
             "such as value_range=(0, 255), or convert the images to uint8."
         )
@@ -88,29 +90,27 @@ def check_values(pixels: np.ndarray, value_range: ValueRange, name: str) -> None
             f"{name} holds only the integers 0 and 1, which would be read as black on a scale to "
             f"{scale[1]:g}. Convert to bool or float if 1 is white, and to uint8 if it is not."
         )
+    return overshoot > 0
 
 
-def to_unit(pixels: np.ndarray, value_range: ValueRange) -> np.ndarray:
-    """A float32 copy of (H, W, C) pixels in 0..1, with any transparency over mid-grey."""
-    scale = full_scale(pixels.dtype, value_range)
-    unit = pixels.astype(np.float32)
-    if scale is not None:
-        unit -= np.float32(scale[0])
-        unit /= np.float32(scale[1] - scale[0])
-        unit.clip(0, 1, out=unit)
+def to_unit(pixels: np.ndarray, value_range: ValueRange, name: str, slack: float) -> np.ndarray:
+    """(..., C) pixels as float32 in 0..1, with any transparency over mid-grey. May be `pixels`."""
+    black, white = full_scale(pixels.dtype, value_range) or (0, 1)
+    unit = pixels.astype(np.float32, copy=(black, white) != (0, 1))
+    if pixels.dtype.kind == "f":
+        clip = check_values(unit, value_range, name, slack)
+    else:  # already checked, since their scale is judged from the whole set
+        clip = pixels.dtype != np.uint8
+    if black != 0:
+        unit -= np.float32(black)
+    if white - black != 1:
+        unit /= np.float32(white - black)
+    if clip and value_range is not None:
+        unit = unit.clip(0, 1)
     if unit.shape[-1] in (2, 4):
         colour, alpha = unit[..., :-1], unit[..., -1:]
         unit = colour * alpha + _BACKGROUND * (1 - alpha)
     return unit
-
-
-def resize(unit: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Resize the whole image bilinearly, with antialiasing and without rounding to 8 bits."""
-    if unit.shape[:2] == size:
-        return unit
-    planes = (Image.fromarray(plane) for plane in np.moveaxis(unit, -1, 0))
-    resized = (plane.resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes)
-    return np.stack([np.asarray(plane) for plane in resized], axis=-1)
 
 
 def with_channels(unit: np.ndarray, n_channels: int) -> np.ndarray:

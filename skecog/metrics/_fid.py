@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 from sklearn.base import clone
 
-from ._image_pairs import ImageShape, ValueRange, read_pair
+from ._image_pairs import ImageShape, Pairs, ValueRange
 
 INCEPTION = "inception_v3.tv_in1k"
 
@@ -53,7 +53,8 @@ def fid(
     """
     from skecog.features import CNNFeatures  # loads torch
 
-    shown, made = read_pair(y_true, y_pred, image_shape, value_range)
+    pairs = Pairs(y_true, y_pred, image_shape, value_range)
+    shown, made = (stack.astype(float) for stack in pairs.stacks())
     if len(made) < 2:
         raise ValueError("y_pred holds one image. A covariance needs at least two.")
     network = CNNFeatures(INCEPTION, "global_pool") if features is None else clone(features)

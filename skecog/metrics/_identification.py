@@ -1,16 +1,12 @@
 """Whether a reconstruction is more like its own image than like the others."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
-from skecog.images import read_images
-
-from ._image_pairs import ImageShape, ValueRange, read_pair, unit_rows
-
-_TIE = 1e-12  # of the largest score in a row: equal but for rounding
+from .._parameters import count
+from ._image_pairs import ImageShape, Pairs, ValueRange
+from ._ranks import rank_images, rank_scores
 
 
 def pairwise_identification(
@@ -49,9 +45,7 @@ def pairwise_identification(
     >>> pairwise_identification(images, images), pairwise_identification(images, images[[0] * 6])
     (1.0, 0.5)
     """
-    scores, truth = _similarities(y_true, y_pred, features, image_shape, value_range)
-    above, tied = _rivals(scores, truth)
-    return float(1 - np.mean(above + tied / 2) / (scores.shape[1] - 1))
+    return rank_images(Pairs(y_true, y_pred, image_shape, value_range), features).pairwise()
 
 
 def top_k_retrieval(
@@ -91,8 +85,8 @@ def top_k_retrieval(
     >>> top_k_retrieval(images, images[[0, 1, 3, 2]])
     0.5
     """
-    _check_k(k)
-    return top_k_accuracy(*_similarities(y_true, y_pred, features, image_shape, value_range), k)
+    count("k", k)
+    return rank_images(Pairs(y_true, y_pred, image_shape, value_range), features).top(k)
 
 
 def top_k_accuracy(scores: Any, truth: Any, k: int = 1) -> float:
@@ -117,38 +111,16 @@ def top_k_accuracy(scores: Any, truth: Any, k: int = 1) -> float:
     >>> top_k_accuracy([[3, 1, 2], [5, 5, 0]], [0, 1])
     0.75
     """
-    _check_k(k)
-    scores, truth = np.asarray(scores, float), np.asarray(truth)
-    if scores.ndim != 2 or not np.isfinite(scores).all():
-        raise ValueError(f"scores of shape {scores.shape} must be a finite (n, n_candidates).")
-    if truth.shape != scores.shape[:1] or not np.isin(truth, range(scores.shape[1])).all():
-        raise ValueError(f"truth must hold {len(scores)} positions below {scores.shape[1]}.")
-    above, tied = _rivals(scores, truth.astype(int))
-    return float(np.clip((k - above) / (tied + 1), 0, 1).mean())
-
-
-def _check_k(k: int) -> None:
-    if not isinstance(k, Integral) or k < 1:
-        raise ValueError(f"k={k!r} must be a positive integer.")
-
-
-def _rivals(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How many other candidates score more than the true one, and how many the same."""
-    lead = scores - scores[np.arange(len(scores)), truth, None]
-    slack = _TIE * np.abs(scores).max(axis=1, keepdims=True)
-    return (lead > slack).sum(axis=1), (np.abs(lead) <= slack).sum(axis=1) - 1
-
-
-def _similarities(
-    y_true: Any, y_pred: Any, features: Any, image_shape: ImageShape, value_range: ValueRange
-) -> tuple[np.ndarray, np.ndarray]:
-    """Correlations (reconstruction, distinct image), and each reconstruction's own column."""
-    shown, made = read_pair(y_true, y_pred, image_shape, value_range)
-    images, truth = read_images(shown, value_range=None).distinct()
-    if len(images) < 2:
-        raise ValueError("y_true holds one distinct image. Identification needs at least two.")
-    candidates = images.as_given()
-    if features is not None:
-        fitted = clone(features).fit(candidates)
-        candidates, made = (np.asarray(fitted.transform(stack)) for stack in (candidates, made))
-    return unit_rows(made) @ unit_rows(candidates).T, truth
+    count("k", k)
+    scores, truth = np.asarray(scores), np.asarray(truth)
+    if scores.ndim != 2 or not scores.size:
+        raise ValueError(f"scores of shape {scores.shape} must be (n, n_candidates).")
+    n, width = scores.shape
+    if (
+        truth.shape != (n,)
+        or truth.dtype.kind not in "biuf"
+        or (truth // 1 % float(width) != truth).any()
+    ):
+        raise ValueError(f"truth must hold {n} positions below {width}.")
+    scores = scores if scores.dtype == np.float32 else scores.astype(float, copy=False)
+    return rank_scores(scores, truth.astype(int)).top(k)

@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
-from skimage.metrics import structural_similarity
 
-from ._image_pairs import ImageShape, ValueRange, read_pair, unit_rows
+from skecog.images import blur
+
+from ._image_pairs import ImageShape, Pairs, ValueRange, centred, dots, inverse_root
 
 SSIM_WINDOW = 11
+
+_SSIM_SIGMA, _SSIM_C1, _SSIM_C2 = 1.5, 0.01**2, 0.03**2
 
 
 def psnr(
@@ -43,9 +46,8 @@ def psnr(
     >>> round(psnr(np.zeros((2, 8, 8)), np.full((2, 8, 8), 0.1)), 3)
     20.0
     """
-    shown, made = read_pair(y_true, y_pred, image_shape, value_range)
-    with np.errstate(divide="ignore"):
-        return _summary(-10 * np.log10(np.square(shown - made).mean(axis=(1, 2, 3))), average)
+    errors = Pairs(y_true, y_pred, image_shape, value_range).each(squared_errors)
+    return _summary(decibels(errors), average)
 
 
 def ssim(
@@ -82,18 +84,13 @@ def ssim(
     >>> ssim(images, images)
     1.0
     """
-    shown, made = read_pair(y_true, y_pred, image_shape, value_range)
-    if min(made.shape[1:3]) < SSIM_WINDOW:
+    pairs = Pairs(y_true, y_pred, image_shape, value_range)
+    if min(pairs.size) < SSIM_WINDOW:
         raise ValueError(
-            f"y_pred has images of {made.shape[1:3]} pixels, smaller than SSIM's window of "
+            f"y_pred has images of {pairs.size} pixels, smaller than SSIM's window of "
             f"{SSIM_WINDOW}. Use larger images, or psnr."
         )
-    window = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
-    values = [
-        structural_similarity(a, b, data_range=1, channel_axis=-1, **window)
-        for a, b in zip(shown, made, strict=True)
-    ]
-    return _summary(np.array(values), average)
+    return _summary(pairs.each(_similarities), average)
 
 
 def pixel_correlation(
@@ -130,9 +127,50 @@ def pixel_correlation(
     >>> round(pixel_correlation(images, 1 - images / 2), 6)
     -1.0
     """
-    shown, made = read_pair(y_true, y_pred, image_shape, value_range)
-    return _summary(np.einsum("ij,ij->i", unit_rows(shown), unit_rows(made)), average)
+    return _summary(Pairs(y_true, y_pred, image_shape, value_range).each(_correlations), average)
+
+
+def squared_errors(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
+    """The MSE of each pair."""
+    errors = shown - made
+    return dots(errors, errors) / errors[0].size
+
+
+def decibels(errors: np.ndarray) -> np.ndarray:
+    """PSNR from MSE."""
+    with np.errstate(divide="ignore"):
+        return -10 * np.log10(errors)
+
+
+def _correlations(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
+    a, b = centred(shown), centred(made)
+    return (dots(a, b) * inverse_root(dots(a, a) * dots(b, b))).clip(-1, 1)
+
+
+def _similarities(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
+    # Both factors are (S - D + 2 C) / (S + D + 2 C), with S and D the squared means, or else the
+    # variances, of the pair's sum and difference. That takes four blurs in place of five.
+    sums, differences = _local_moments(shown + made), _local_moments(shown - made)
+    for s, d, constant in zip(sums, differences, (_SSIM_C1, _SSIM_C2), strict=True):
+        s += 2 * constant
+        total = s + d
+        s -= d
+        s /= total
+    luminance, structure = (factor.reshape(len(made), -1, factor.shape[3]) for factor in sums)
+    return dots(luminance, structure) / luminance[0].size
+
+
+def _local_moments(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The squared mean and the variance in each window. Overwrites `stack`."""
+    # Measured from the corner, a plain background adds no rounding error to the variances.
+    corner = stack[:, :1, :1, :1].copy()
+    stack -= corner
+    mean = blur(stack, _SSIM_SIGMA, SSIM_WINDOW // 2)
+    variance = blur(np.square(stack, out=stack), _SSIM_SIGMA, SSIM_WINDOW // 2)
+    variance -= np.square(mean)
+    mean += corner
+    return np.square(mean, out=mean), variance
 
 
 def _summary(values: np.ndarray, average: bool) -> Any:
-    return float(values.mean()) if average else values
+    return float(values.sum() / len(values)) if average else values

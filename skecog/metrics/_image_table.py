@@ -10,14 +10,23 @@ from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from skecog._parameters import count
 from skecog.images import read_images
 from skecog.model_selection import repeat_groups, validation_split
 from skecog.trials import read_complete
 
 from ._fid import fid as _fid
 from ._identification import pairwise_identification, top_k_retrieval
-from ._image_pairs import ImageShape, ValueRange, last_step, read_reconstructions
-from ._image_quality import SSIM_WINDOW, pixel_correlation, psnr, ssim
+from ._image_pairs import (
+    ImageShape,
+    Pairs,
+    ValueRange,
+    last_step,
+    open_reconstructions,
+    read_reconstructions,
+)
+from ._image_quality import SSIM_WINDOW, decibels, pixel_correlation, psnr, squared_errors, ssim
+from ._ranks import rank_images
 
 _METRICS: dict[str, Callable[..., float]] = {
     "pixel_correlation": pixel_correlation,
@@ -115,6 +124,7 @@ def reconstruction_table(
         raise ValueError(
             f"models must map names, other than {_BASELINES}, to estimators or images."
         )
+    count("k", k)
     form: dict[str, Any] = {"image_shape": image_shape, "value_range": value_range}
     made = {name: read_reconstructions(model, X_test, **form) for name, model in models.items()}
     sizes = {name: stack.shape[1:3] for name, stack in made.items()}
@@ -124,29 +134,38 @@ def reconstruction_table(
     trained, shown = (read_images(y, **form).stack(size) for y in (y_train, y_test))
     mean = np.broadcast_to(trained.mean(axis=0), (len(shown), *trained.shape[1:]))
     ridge = _ridge_to_pixels(X_train, trained, X_test)
-
-    columns: dict[str, Callable[..., float]] = {
-        "pixel r": pixel_correlation,
-        "MSE": lambda *pair: np.mean(10 ** (-psnr(*pair, average=False) / 10)),
-        "PSNR": psnr,
-        **({"SSIM": ssim} if min(shown.shape[1:3]) >= SSIM_WINDOW else {}),
-        "pairwise": pairwise_identification,
-        **{f"top-{length}": partial(top_k_retrieval, k=length) for length in (1, k)},
-        **({"FID": _fid} if fid else {}),
-    }
-    if features is not None:
-        columns["pairwise (features)"] = partial(pairwise_identification, features=features)
     rows = dict(zip(_BASELINES, (mean, ridge), strict=True)) | made
-    scores = [[metric(shown, stack) for metric in columns.values()] for stack in rows.values()]
-    return pd.DataFrame(scores, pd.Index(list(rows), name="model"), list(columns))
+    scores = [_table_row(shown, stack, k, fid, features) for stack in rows.values()]
+    return pd.DataFrame(scores, pd.Index(list(rows), name="model"))
+
+
+def _table_row(
+    shown: np.ndarray, made: np.ndarray, k: int, fid: bool, features: Any
+) -> dict[str, float]:
+    pairs = Pairs(shown, made, None, (0, 1))
+    errors, ranks = pairs.each(squared_errors), rank_images(pairs, None)
+    return {
+        "pixel r": pixel_correlation(shown, made),
+        "MSE": errors.mean(),
+        "PSNR": decibels(errors).mean(),
+        **({"SSIM": ssim(shown, made)} if min(pairs.size) >= SSIM_WINDOW else {}),
+        "pairwise": ranks.pairwise(),
+        **{f"top-{length}": ranks.top(length) for length in (1, k)},
+        **({"FID": _fid(shown, made)} if fid else {}),
+        **(
+            {}
+            if features is None
+            else {"pairwise (features)": rank_images(pairs, features).pairwise()}
+        ),
+    }
 
 
 def _score(metric: str, settings: dict[str, Any], estimator: Any, X: Any, y: Any) -> float:
     settings, last = dict(settings), last_step(estimator)
     defaults = {"image_shape": None, "value_range": (0, 1)}
     form = {name: settings.pop(name, getattr(last, name, defaults[name])) for name in defaults}
-    made = read_reconstructions(estimator, X, **form)
-    return _METRICS[metric](read_images(y, **form), made, **settings)
+    made = open_reconstructions(estimator, X, **form)
+    return _METRICS[metric](read_images(y, **form, lazy=True), made, **settings)
 
 
 def _ridge_to_pixels(X_train: Any, images: np.ndarray, X_test: Any) -> np.ndarray:

@@ -74,6 +74,32 @@ def test_mixed_sizes_need_a_size_and_resize_as_torch_does():
         assert np.allclose(load_images(images, size)[0], expected[0].permute(1, 2, 0), atol=1e-5)
 
 
+@given(*[st.integers(5, 90)] * 2, *[st.integers(1, 60)] * 2)
+def test_resizing_matches_pillow_and_keeps_a_uniform_image(height, width, rows, columns):
+    image = np.random.default_rng(height).uniform(size=(height, width)).astype(np.float32)
+    expected = Image.fromarray(image).resize((columns, rows), Image.Resampling.BILINEAR)
+    resized, uniform = load_images(np.stack([image, np.full_like(image, 0.3)]), (rows, columns))
+    assert np.allclose(resized, expected, rtol=0, atol=1e-6)
+    assert (uniform == np.float32(0.3)).all()
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=12))
+def test_distinct_arrays_come_in_order_of_first_appearance(shades):
+    images = np.zeros((len(shades), 5, 5), np.uint8)
+    images[:, -1, -1] = shades
+    for form in (images, list(images), np.asfortranarray(images)):
+        distinct, index = read_images(form).distinct()
+        assert index.tolist() == pd.factorize(np.array(shades))[0].tolist()
+        assert np.array_equal(np.array(distinct.as_given())[index].reshape(images.shape), images)
+
+
+def test_one_unloaded_image_can_be_listed_many_times(tmp_path):
+    pixels = RNG.integers(0, 256, (300, 300, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        assert np.allclose(load_images([image] * 8), pixels / 255)
+
+
 @given(st.integers(1, 3), st.integers(5, 9), st.integers(5, 9))
 def test_every_form_of_the_same_images_reads_the_same(n, height, width):
     raw = np.random.default_rng(n).integers(0, 256, (n, height, width, 3), dtype=np.uint8)

@@ -4,10 +4,12 @@ import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
-from skimage.metrics import peak_signal_noise_ratio
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from sklearn.metrics import top_k_accuracy_score
 from sklearn.preprocessing import FunctionTransformer
 
 from skecog import metrics
+from skecog.images import load_images
 from skecog.metrics._fid import frechet_distance
 from skecog.plotting import ReconstructionDisplay
 
@@ -35,6 +37,76 @@ def test_each_image_metric_matches_its_definition():
     luminance = (2 * ma * mb + 1e-4) / (ma**2 + mb**2 + 1e-4)
     structure = (2 * (ab - ma * mb) + 9e-4) / (aa - ma**2 + bb - mb**2 + 9e-4)
     assert metrics.ssim(SHOWN, MADE) == pytest.approx((luminance * structure).mean(), abs=1e-6)
+
+
+def reference_ssim(shown, made):
+    window = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+    return [
+        structural_similarity(a, b, data_range=1, channel_axis=-1, **window)
+        for a, b in zip(shown, made, strict=True)
+    ]
+
+
+@given(st.integers(11, 70), st.integers(11, 70), st.sampled_from([1, 3]))
+def test_ssim_matches_scikit_image_at_any_size_and_is_symmetric(height, width, colours):
+    a, noise = np.random.default_rng(width).uniform(size=(2, 2, height, width, colours))
+    b = (a + noise) / 2
+    values = metrics.ssim(a, b, average=False)
+    assert np.allclose(values, reference_ssim(a, b), rtol=0, atol=1e-6)
+    assert np.allclose(values, metrics.ssim(b, a, average=False), rtol=0, atol=1e-6)
+
+
+def test_plain_backgrounds_over_many_blocks_lose_no_digits():
+    shown = np.full((9, 224, 224, 3), 0.9)
+    for i, image in enumerate(shown):
+        image[40 : 60 + 15 * i, 30:150] = 0.1
+    made = gaussian_filter(0.8 * shown + 0.1, (0, 3, 3, 0))
+    r = [np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(shown, made, strict=True)]
+    psnr = -10 * np.log10(np.square(shown - made).mean(axis=(1, 2, 3)))
+    expected = {"ssim": reference_ssim(shown, made), "pixel_correlation": r, "psnr": psnr}
+    for name, values in expected.items():
+        found = getattr(metrics, name)(shown, made, average=False)
+        assert np.allclose(found, values, rtol=1e-5, atol=0), name
+
+
+def test_overshoot_is_clipped_in_a_copy_and_nan_is_found_in_any_block():
+    shown, made = RNG.uniform(size=(2, 600, 32, 32, 3)).astype(np.float32)
+    made[-1] = 3 * made[-1] - 1
+    shown.flags.writeable = made.flags.writeable = False
+    for metric in (metrics.psnr, metrics.ssim, metrics.pixel_correlation, metrics.top_k_retrieval):
+        assert metric(shown, made) == metric(shown, made.clip(0, 1))
+        with pytest.raises(ValueError, match="value_range"):
+            metric(made, shown)
+        with pytest.raises(ValueError, match="NaN"):
+            metric(shown, np.where(made > 1.9, np.nan, made))
+
+
+def test_grey_images_of_another_size_are_compared_as_they_load():
+    shown = RNG.uniform(size=(12, 30, 17))
+    colour = np.repeat(load_images(shown, 11)[..., None], 3, axis=3)
+    for metric in (metrics.psnr, metrics.ssim, metrics.pairwise_identification):
+        assert metric(list(shown), list(MADE)) == pytest.approx(metric(colour, MADE))
+
+
+def test_ties_and_near_ties_are_decided_exactly():
+    # Every pattern has 18 white pixels, so correlations follow the integer overlaps.
+    shown, made = RNG.permuted(np.tile([False, True], (2, 80, 18)), axis=2)
+    overlaps = made.astype(int) @ shown.T
+    lead = np.diag(overlaps)[:, None] - overlaps
+    expected = ((lead > 0).sum() + ((lead == 0).sum() - 80) / 2) / (80 * 79)
+    found = metrics.pairwise_identification(shown, made, image_shape=(6, 6))
+    assert found == pytest.approx(expected, abs=1e-12)
+    twins = MADE[[0] * 5]
+    twins[range(5), 0, range(5), 0] += 1e-3
+    assert metrics.top_k_retrieval(twins, twins) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, int])
+def test_top_k_accuracy_matches_scikit_learn(dtype):
+    scores = RNG.permuted(np.tile(np.arange(-400, 403), (803, 1)), axis=1).astype(dtype)
+    truth = RNG.permutation(803)
+    expected = top_k_accuracy_score(truth, scores, k=300)
+    assert metrics.top_k_accuracy(scores, truth, 300) == pytest.approx(expected)
 
 
 def test_repeats_are_no_rivals_and_ties_count_half():
@@ -84,6 +156,8 @@ def test_fid_with_inception_ignores_order_and_sees_blur(tmp_path, monkeypatch):
         (lambda: metrics.ssim(SHOWN, MADE[:, :8]), "window"),
         (lambda: metrics.top_k_retrieval(SHOWN, MADE, 0), "k=0"),
         (lambda: metrics.pairwise_identification(SHOWN[[0, 0]], MADE[:2]), "one distinct"),
+        (lambda: metrics.top_k_accuracy([[1, np.nan]], [0]), "NaN"),
+        (lambda: metrics.top_k_accuracy([[1, 2]], [-1]), "positions below 2"),
         (lambda: metrics.image_scorer("fid"), "neg_fid"),
     ],
 )
