@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from natsort import natsorted
+from natsort import natsorted, ns
 from PIL import Image
 from torchvision.io import decode_image
 from torchvision.transforms.v2.functional import resize
@@ -61,6 +61,8 @@ def cases(quick: bool) -> Iterator[Case]:
         for stem in names:
             (folder / f"{stem}.png").touch()
         data = f"{len(names)} files"
-        peer = {"glob, natsort": lambda: natsorted(folder.glob("*.png"))}
+        peer = {
+            "glob, natsort": lambda: natsorted(folder.glob("*.png"), alg=ns.PATH | ns.IGNORECASE)
+        }
         yield Case("list_images", data, lambda: list_images(folder)[0], peer, differs)
         yield Case("match_images", f"{data} x 5 trials", partial(match_images, names * 5, folder))

@@ -12,7 +12,7 @@ import pandas as pd
 from natsort import natsorted, ns
 
 # Not all that Pillow registers: it also claims .pdf, .h5 and .mpg.
-_SUFFIXES = frozenset(
+_SUFFIXES = tuple(
     ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tga .tif .tiff .webp".split()  # noqa: E501, SIM905
 )
 
@@ -48,19 +48,27 @@ def list_images(
     ['img2.png', 'img10.JPG']
     """
     folder = Path(folder)
+    names = natsorted(_image_names(folder, recursive), alg=ns.PATH | ns.IGNORECASE)
+    return _paths(folder, names), names
+
+
+def _image_names(folder: Path, recursive: bool) -> list[str]:
     if not folder.is_dir():
         raise ValueError(f"{str(folder)!r} is not a folder. Pass a folder, or a list of files.")
-    found = (
-        path.relative_to(folder)
-        for path in folder.glob("**/*" if recursive else "*")
-        if path.suffix.lower() in _SUFFIXES and not path.is_dir()
-    )
-    visible = [name for name in found if not any(part.startswith(".") for part in name.parts)]
-    names = natsorted(sorted(name.as_posix() for name in visible), alg=ns.PATH | ns.IGNORECASE)
+    names = []
+    for parent, subfolders, files in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if recursive and not name.startswith(".")]
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        visible = (name for name in files if not name.startswith("."))
+        names += [prefix + name for name in visible if name.lower().endswith(_SUFFIXES)]
     if not names:
         hint = "" if recursive else " For subfolders, use list_images(folder, recursive=True)."
         raise ValueError(f"The folder {str(folder)!r} holds no images.{hint}")
-    return np.array([folder / name for name in names], dtype=object), names
+    return sorted(names)
+
+
+def _paths(folder: Path, names: Iterable[str]) -> np.ndarray:
+    return np.fromiter((folder / name for name in names), object)
 
 
 def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> np.ndarray:
@@ -98,8 +106,10 @@ def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> np.n
     """
     if isinstance(stimuli, str):
         raise ValueError(f"stimuli={stimuli!r} is one name. Pass a sequence of names.")
-    wanted = [_as_name(stimulus, row) for row, stimulus in enumerate(np.asarray(stimuli, object))]
-    index = _index(list_images(folder, recursive=True)[1])
+    given = np.asarray(stimuli, object)
+    codes = pd.factorize(given, use_na_sentinel=False)[0]
+    wanted = [_as_name(given[row], row) for row in np.unique(codes, return_index=True)[1]]
+    index = _index(_image_names(Path(folder), recursive=True))
     base = Path(folder).absolute().as_posix()
     matches = {name: _look_up(name, index, base) for name in dict.fromkeys(wanted)}
     missing = [name for name, files in matches.items() if not files]
@@ -114,7 +124,7 @@ def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> np.n
                 f"Stimulus {name!r} is ambiguous in {str(folder)!r}: it matches {_some(files)}. "
                 "Name it with its subfolder and extension, or remove the other files."
             )
-    return np.array([Path(folder, matches[name][0]) for name in wanted], dtype=object)
+    return _paths(Path(folder), (matches[name][0] for name in wanted))[codes]
 
 
 def _as_name(stimulus: Any, row: int) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 # A banded matrix, as its dense parts: the pixels that each reads, and its weights (read, made).
 Tiles = list[tuple[slice, np.ndarray]]
 
-_TILE = 24  # pixels made by one product: more would multiply too many zeros
+_TILE = 16  # pixels made by one product: more would multiply too many zeros
 
 
 def resize(stack: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -19,7 +19,7 @@ def resize(stack: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     planes = _filter(stack, *map(_triangles, stack.shape[1:3], size))
     # Rounding must neither leave the range nor put a pattern on a uniform image.
     low, high = (extreme(stack, (1, 2, 3), keepdims=True) for extreme in (np.min, np.max))
-    return np.moveaxis(planes.clip(low, high, out=planes), 1, 3)
+    return np.stack(list(planes.clip(low, high, out=planes).swapaxes(0, 1)), axis=3)
 
 
 def blur(stack: np.ndarray, sigma: float, radius: int) -> np.ndarray:
