@@ -28,6 +28,17 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def strict_tensors(monkeypatch):
+    """Make NumPy refuse CPU tensors, as it refuses a GPU's, so that mixing the two shows."""
+    import torch
+
+    def refuse(*_, **__):
+        raise TypeError("a tensor was used as a NumPy array")
+
+    monkeypatch.setattr(torch.Tensor, "__array__", refuse)
+
+
 @pytest.fixture(scope="module")
 def cluster():
     """A client of two Dask workers on loopback."""

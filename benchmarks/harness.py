@@ -2,6 +2,7 @@
 
 import threading
 import time
+import tracemalloc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,8 @@ import psutil
 THESIS = ("128 ch x 1 kHz x 1.5 s", 128, 1000.0, 1.5)
 HEADSET = ("4 ch x 256 Hz x 1.5 s", 4, 256.0, 1.5)
 DENSE = ("256 ch x 2 kHz x 5 s", 256, 2000.0, 5.0)
+
+DEVICE: str | None = None  # set by --device
 
 
 def relative_error(ours: Any, theirs: Any) -> float:
@@ -39,9 +42,9 @@ class Case:
 
 
 def best_time(function: Callable[[], Any], budget: float = 1.0) -> tuple[float, Any]:
-    """The shortest of as many runs as start within `budget` seconds (at most 50), and a result."""
+    """The shortest of as many runs as start within `budget` seconds (at most 500), and a result."""
     times: list[float] = []
-    while sum(times) < budget and len(times) < 50:
+    while sum(times) < budget and len(times) < 500:
         result = None  # freed first, so that no run pays for the last one's memory
         start = time.perf_counter()
         result = function()
@@ -73,18 +76,37 @@ class PeakMemory:
             self._peak = max(self._peak, self._read())
 
 
+def peak_megabytes(function: Callable[[], Any]) -> float:
+    """The most that one call holds, its result included.
+
+    Tracing sees each array of NumPy's but none of torch's. Resident memory sees both, but not
+    what the allocator had kept from earlier calls.
+    """
+    tracemalloc.start()
+    try:
+        with PeakMemory() as resident:
+            function()
+        return max(tracemalloc.get_traced_memory()[1] / 1e6, resident.megabytes)
+    finally:
+        tracemalloc.stop()
+
+
 def measure(case: Case, budget: float) -> dict[str, Any]:
     """Run one case, and return its row."""
-    with PeakMemory() as memory:
-        seconds, ours = best_time(case.ours, budget)
-    row = {"what": case.name, "data": case.data, "ms": seconds * 1e3, "peak MB": memory.megabytes}
-    if not case.peers:
-        return row
+    seconds, ours = best_time(case.ours, budget)
+    row = {"what": case.name, "data": case.data, "ms": seconds * 1e3}
+    if case.peers:
+        row |= _beside_peers(case, seconds, ours, budget)
+    del ours
+    return row | {"peak MB": peak_megabytes(case.ours)}
+
+
+def _beside_peers(case: Case, seconds: float, ours: Any, budget: float) -> dict[str, Any]:
     runs = ((*best_time(peer, budget), name) for name, peer in case.peers.items())
     peer_seconds, theirs, name = min(runs, key=lambda run: run[0])
     ratio, difference = peer_seconds / seconds, case.difference(ours, theirs)
     verdict = "ok" if ratio >= case.target else f"below {case.target:g}x"
-    return row | {
+    return {
         "peer": name,
         "ratio": ratio,
         "difference": difference,

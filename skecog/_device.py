@@ -43,6 +43,18 @@ def to_numpy(values: Array) -> np.ndarray:
     return values.cpu().numpy() if is_torch_array(values) else values
 
 
+def beside(values: np.ndarray, other: Array) -> Array:
+    """`values` in the type of `other`, and on its device."""
+    if isinstance(other, np.ndarray):
+        return values.astype(other.dtype, copy=False)
+    return other.new_tensor(values)
+
+
+def copy_to(out: np.ndarray, values: Array) -> None:
+    """``out[...] = values``. A device transposes its own arrays, which is slow on the host."""
+    out[...] = values if isinstance(values, np.ndarray) else to_numpy(values.contiguous())
+
+
 def namespace(values: Array) -> Any:
     """The array API functions for `values`."""
     return np if isinstance(values, np.ndarray) else array_namespace(values)

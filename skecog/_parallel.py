@@ -113,19 +113,41 @@ def thread_map(
     if workers == 1 or not _busy.acquire(blocking=False):
         yield from map(function, items)
         return
-    pool = _pool(workers, os.getpid())
-    pending: deque[Future[R]] = deque()
+    pool = _pool(workers - 1, os.getpid())
+    pending: deque[tuple[T, Future[R]]] = deque()
     limit = _blas().limit(limits=1)
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append((item, pool.submit(function, item)))
             if len(pending) > 2 * workers:
-                yield pending.popleft().result()
+                yield _oldest(function, pending)
         while pending:
-            yield pending.popleft().result()
+            yield _oldest(function, pending)
     finally:
         try:
-            wait([task for task in pending if not task.cancel()])
+            if running := [task for _, task in pending if not task.cancel()]:
+                wait(running)
         finally:
             limit.restore_original_limits()
             _busy.release()
+
+
+def _oldest(function: Callable[[T], R], pending: deque[tuple[T, Future[R]]]) -> R:
+    """Pop the first result. Until it is there, this thread takes on tasks that none has begun.
+
+    Sleeping instead would leave short tasks waiting for one thread after another to wake.
+    """
+    for i in range(len(pending)):
+        item, task = pending[i]
+        if pending[0][1].done():
+            break
+        if task.cancel():
+            taken: Future[R] = Future()
+            try:
+                taken.set_result(function(item))
+            except Exception as error:  # raised in its turn, so that the first error is reported
+                taken.set_exception(error)
+            pending[i] = item, taken
+    result = pending[0][1].result()
+    pending.popleft()
+    return result

@@ -14,20 +14,9 @@ from sklearn.preprocessing import FunctionTransformer
 import skecog as se
 
 from ..harness import DENSE, HEADSET, THESIS, Case, relative_error
-from .signals import Recording, either_n_jobs
+from .signals import Recording, cold, either_n_jobs
 
 TMIN = -0.5  # a sample at every rate here, so that Resample's times are SciPy's
-
-
-def call(step, X):
-    if len(X) > 1:
-        return lambda: step.fit_transform(X)
-    step.fit(X)
-    return lambda: step.transform(X)
-
-
-def epochs_of(r):
-    return mne.EpochsArray(r.array, mne.create_info(r.array.shape[1], r.sfreq, "ecog"), tmin=r.tmin)
 
 
 def middle_error(ours, theirs):
@@ -37,14 +26,14 @@ def middle_error(ours, theirs):
 
 
 def references(r):
-    epochs, n_channels = epochs_of(r), r.array.shape[1]
+    epochs, n_channels = r.epochs(), r.array.shape[1]
     grid = (max(n_channels // 8, 1), min(n_channels, 8))
     names = np.reshape(epochs.ch_names, grid)
     ends = names[:, :-1].ravel().tolist(), names[:, 1:].ravel().tolist()
     peer = {"MNE": lambda: mne.set_bipolar_reference(epochs, *ends).get_data(copy=False)}
-    yield Case("BipolarReref", r.name, call(se.BipolarReref(grid=grid), r.X), peer)
+    yield Case("BipolarReref", r.name, cold(se.BipolarReref(grid=grid), r.X), peer)
     peer = {"MNE": lambda: mne.set_eeg_reference(epochs, ch_type="ecog")[0].get_data(copy=False)}
-    yield Case("CommonAverageReref", r.name, call(se.CommonAverageReref(), r.X), peer)
+    yield Case("CommonAverageReref", r.name, cold(se.CommonAverageReref(), r.X), peer)
 
 
 def bandpass(r):
@@ -57,7 +46,7 @@ def bandpass(r):
         )
     )
     peers["SciPy"] = lambda: signal.sosfiltfilt(sos, r.array)
-    ours = call(se.BandpassFilter(15, 45, **r.rate), r.X)
+    ours = cold(se.BandpassFilter(15, 45, **r.rate), r.X)
     return Case("BandpassFilter", r.name, ours, peers, middle_error, 1e-3)
 
 
@@ -72,7 +61,7 @@ def resample(r, up, down):
         "SciPy resample": lambda: signal.resample(r.array, len(r.times) * up // down, axis=-1),
         "MNE": lambda: mne.filter.resample(r.array.astype(float), up, down),
     }
-    ours = call(se.Resample(r.sfreq * up / down, **r.timing), r.X)
+    ours = cold(se.Resample(r.sfreq * up / down, **r.timing), r.X)
     return Case(f"Resample by {up}/{down}", r.name, ours, peers, difference, 5e-3)
 
 
@@ -80,14 +69,14 @@ def bands(r):
     freqs, edges = np.geomspace(4, 100, 20), [(4, 12), (13, 30), (31, 100)]
     times = r.times[::10]
     power = np.abs(r.array[:, :, None, ::10]) * freqs.astype(r.array.dtype)[:, None]
-    tfr = mne.time_frequency.EpochsTFRArray(epochs_of(r).info, power, times, freqs)
+    tfr = mne.time_frequency.EpochsTFRArray(r.epochs().info, power, times, freqs)
     X = power if r.rate else se.as_trials(power, sfreq=r.sfreq / 10, tmin=r.tmin, freqs=freqs)
 
     def by_mne():
         return np.stack([tfr.get_data(fmin=a, fmax=b).mean(axis=2) for a, b in edges], axis=2)
 
     step = se.BandAverage(edges, freqs=freqs if r.rate else None)
-    return Case("BandAverage", r.name, call(step, X), {"MNE": by_mne})
+    return Case("BandAverage", r.name, cold(step, X), {"MNE": by_mne})
 
 
 def artifacts(r):
@@ -102,7 +91,7 @@ def artifacts(r):
     def difference(ours, theirs):
         return relative_error(np.nan_to_num(ours), np.nan_to_num(theirs))
 
-    ours = call(se.RejectArtifacts(2), r.X)  # low, so that noise has something to reject
+    ours = cold(se.RejectArtifacts(2), r.X)  # low, so that noise has something to reject
     return Case("RejectArtifacts", r.name, ours, {"SciPy": by_scipy}, difference)
 
 

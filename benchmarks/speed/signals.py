@@ -1,9 +1,10 @@
-"""The temporal steps and their chain, beside MNE and SciPy."""
+"""The wavelets, the notch and the spectral chain, beside MNE and SciPy."""
+
+from functools import partial
 
 import mne
 import numpy as np
-import xarray as xr
-from scipy import signal
+from scipy import fft, signal
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -12,9 +13,12 @@ from sklearn.preprocessing import FunctionTransformer
 import skecog as se
 from skecog.preprocessing._wavelets import plan_bands
 
+from .. import harness
 from ..harness import DENSE, HEADSET, THESIS, Case, relative_error
 
 mne.set_log_level("ERROR")
+ON_DEVICE = True
+CHAIN = "Batched wavelet, dB, windows"
 WINDOWS = [((start + 1) / 1000, (start + 100) / 1000) for start in range(0, 401, 50)]
 
 
@@ -35,14 +39,16 @@ class Recording:
         if form == "labelled":
             self.X = se.as_trials(self.array, sfreq=self.sfreq, tmin=self.tmin)
         elif form == "Epochs":
-            self.X = mne.EpochsArray(
-                self.array, mne.create_info(n_channels, self.sfreq, "ecog"), tmin=self.tmin
-            )
+            self.X = self.epochs()
         # The thesis's wavelets, as far as MNE accepts them.
         default = se.MorletAmplitude(sfreq=self.sfreq).fit(self.array[:1])
         fits = 10 * default.n_cycles_ / (2 * np.pi * default.freqs_) < seconds - 2 / self.sfreq
         self.freqs, self.cycles = default.freqs_[fits], default.n_cycles_[fits]
         self.edge = default.edge_mask_[fits]
+
+    def epochs(self):
+        info = mne.create_info(self.array.shape[1], self.sfreq, "ecog")
+        return mne.EpochsArray(self.array, info, tmin=self.tmin)
 
     def within(self, start, stop):
         return slice(*self.times.searchsorted((start - 1e-9, stop + 1e-9)))
@@ -94,15 +100,7 @@ def mean_gap(ours, theirs):
 
 def chain(r, target):
     peers = either_n_jobs(lambda n: r.mne_spectral(r.array, n))
-    return Case(
-        "Batched wavelet, dB, windows",
-        r.name,
-        cold(r.spectral(), r.X),
-        peers,
-        mean_gap,
-        0.01,
-        target,
-    )
+    return Case(CHAIN, r.name, cold(r.spectral(), r.X), peers, mean_gap, 0.01, target)
 
 
 def morlet(r, target):
@@ -150,78 +148,41 @@ def notch(r):
         )
 
 
-def small_steps(r):
-    amplitude = (
-        abs(r.X) + 1
-        if not isinstance(r.X, mne.BaseEpochs)
-        else r.X.copy().apply_function(lambda x: abs(x) + 1)
-    )
-    baseline = tuple(r.times[r.within(-0.5, -0.201)][[0, -1]])
-    positive = abs(r.array) + 1
+def on_device(r):
+    """Beside a loop over frequencies in plain torch. Both start and end on the host."""
+    import torch
 
-    def rescale(x, mode):
-        return mne.baseline.rescale(x, r.times, baseline, mode)
+    def amplitudes(x):
+        sigmas = r.cycles / (2 * np.pi * r.freqs)
+        n_fft = fft.next_fast_len(x.shape[-1] + int(5 * sigmas.max() * r.sfreq), real=True)
+        spectrum = torch.fft.fft(x - x.mean(-1, keepdim=True), n_fft)
+        bins = torch.fft.fftfreq(n_fft, 1 / r.sfreq, dtype=x.dtype, device=x.device)
+        for freq, sigma in zip(r.freqs, sigmas, strict=True):
+            height = np.sqrt(2 * np.sqrt(np.pi) * sigma)
+            gain = height * torch.exp(-2 * (np.pi * sigma * (bins - freq)) ** 2)
+            yield torch.fft.ifft(spectrum * gain)[..., : x.shape[-1]].abs()
 
-    epochs = mne.EpochsArray(
-        r.array, mne.create_info(r.array.shape[1], r.sfreq, "ecog"), tmin=r.tmin
-    )
-    span = r.within(0.001, 0.3)
-    rows = [
-        (se.BaselineDB(**r.timing), amplitude, "MNE", lambda: 10 * rescale(positive, "logratio")),
-        (se.BaselineZScore(baseline, **r.timing), r.X, "MNE", lambda: rescale(r.array, "zscore")),
-        (
-            se.Crop((0.001, 0.3), **r.timing),
-            r.X,
-            "MNE",
-            lambda: epochs.copy().crop(*r.times[span][[0, -1]]).get_data(copy=False),
-        ),
-        (
-            se.WindowAverage(**r.timing),
-            r.X,
-            "MNE",
-            lambda: np.stack(
-                [
-                    epochs.get_data(
-                        tmin=r.times[s.start] + 1e-9, tmax=r.times[s.stop] + 1e-9, copy=False
-                    ).mean(-1)
-                    for s in (r.within(*w) for w in WINDOWS)
-                ],
-                -1,
-            ),
-        ),
-        (se.Flatten(), r.X, "MNE", lambda: mne.decoding.Vectorizer().fit_transform(r.array)),
-    ]
-    for step, X, name, peer in rows:
-        yield Case(
-            type(step).__name__, r.name, lambda s=step, X=X: s.fit_transform(X), {name: peer}
-        )
+    def windows(amplitude):
+        decibels = 10 * (amplitude / amplitude[..., r.within(-0.5, -0.201)].mean(-1, True)).log10()
+        return torch.stack([decibels[..., r.within(*w)].mean(-1) for w in WINDOWS], -1)
 
+    def loop(finish, values):
+        results = []
+        for x in torch.from_numpy(r.array).split(max(values // r.array[0].size, 1)):
+            found = [finish(amplitude) for amplitude in amplitudes(x.to(harness.DEVICE))]
+            results.append(torch.stack(found, 2).cpu())
+        return torch.cat(results).numpy()
 
-def intake(r):
-    stimulus = np.arange(len(r.array)) % max(len(r.array) // 5, 1)
-    trials = se.as_trials(r.array, sfreq=r.sfreq, tmin=r.tmin, stimulus=stimulus)
-    trials = trials.assign_coords(channel=np.arange(r.array.shape[1]))
-    info = mne.create_info(r.array.shape[1], r.sfreq, "ecog")
-    yield Case(
-        "as_trials",
-        r.name,
-        lambda: se.as_trials(r.array, sfreq=r.sfreq, tmin=r.tmin, stimulus=stimulus),
-        {
-            "MNE EpochsArray": lambda: mne.EpochsArray(r.array, info, tmin=r.tmin).get_data(
-                copy=False
-            )
-        },
-    )
-    peer = {"xarray groupby": lambda: trials.groupby("stimulus").mean()}
-    yield Case("average_repeats", r.name, lambda: se.average_repeats(trials), peer)
-    pair = {"A": trials, "B": trials[:, :-1]}
-    yield Case(
-        "stack_subjects",
-        r.name,
-        lambda: se.stack_subjects(pair),
-        {"xarray concat": lambda: xr.concat(pair.values(), "trial", join="outer")},
-        lambda ours, theirs: relative_error(ours.fillna(9), theirs.fillna(9)),
-    )
+    def peers(finish):
+        return {f"plain torch, 2^{n} a batch": partial(loop, finish, 2**n) for n in (19, 23)}
+
+    def difference(ours, theirs):
+        return relative_error(np.asarray(ours[:2])[..., ~r.edge], theirs[:2][..., ~r.edge])
+
+    step = se.MorletAmplitude(r.freqs, r.cycles, device=harness.DEVICE, **r.rate)
+    yield Case("MorletAmplitude", r.name, cold(step, r.X), peers(lambda a: a), difference, target=2)
+    steps = r.spectral().set_params(transformer__morletamplitude__device=harness.DEVICE)
+    yield Case(CHAIN, r.name, cold(steps, r.X), peers(windows), mean_gap, 0.01, 2)
 
 
 def grid_search(r):
@@ -244,10 +205,10 @@ def grid_search(r):
     return Case(name, r.name, lambda: search(r.spectral(), r.X), peers, difference, 0.01, 10)
 
 
-def cases(quick):
-    if quick:
-        forms = [(THESIS, 4, "float32", "labelled"), (HEADSET, 100, "float64", "array")]
-    else:
+def recordings(quick):
+    """One trial, a small study and ten times that, in each shape, type and form."""
+    forms = [(THESIS, 4, "float32", "labelled"), (HEADSET, 100, "float64", "array")]
+    if not quick:
         forms = [
             (THESIS, 1, "float32", "labelled"),
             (THESIS, 4, "float32", "labelled"),
@@ -257,15 +218,23 @@ def cases(quick):
             (HEADSET, 200, "float64", "Epochs"),
             (HEADSET, 2000, "float32", "array"),
             (HEADSET, 2000, "float64", "labelled"),
+            (DENSE, 1, "float64", "Epochs"),
             (DENSE, 2, "float32", "array"),
             (DENSE, 2, "float64", "labelled"),
         ]
-    for form in forms:
-        r, single = Recording(*form), form[1] == 1
+    return (Recording(*form) for form in forms)
+
+
+def cases(quick):
+    if harness.DEVICE:
+        for shape, n_trials in [(THESIS, 100), (HEADSET, 4000), (DENSE, 4)]:
+            yield from on_device(Recording(shape, n_trials // 4 if quick else n_trials))
+        return
+    for r in recordings(quick):
+        single = len(r.array) == 1
         yield chain(r, 1 if single else 10)
         yield morlet(r, 1 if single else 5)
         yield from notch(r)
-        yield from small_steps(r)
-        if form[3] == "labelled":
-            yield from intake(r)
     yield grid_search(Recording(HEADSET, 100 if quick else 400))
+    if not quick:
+        yield grid_search(Recording(THESIS, 12))

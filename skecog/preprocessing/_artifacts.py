@@ -48,7 +48,7 @@ class RejectArtifacts(Step):
     def _by_channel(self) -> bool:
         return True
 
-    def _fit(self, stream: Stream) -> None:
+    def _fit(self, stream: Stream) -> Kernel:
         threshold = positive("threshold", self.threshold, "standard deviations")
         stream.refuse_stack("RejectArtifacts")
         n_channels = _n_channels(stream.layout)
@@ -60,12 +60,10 @@ class RejectArtifacts(Step):
         limits = np.exp(np.column_stack([middle + np.log(_DROPOUT), middle + threshold * spread]))
         # Nothing is known of a channel that was never live, so nothing of it is rejected.
         self.limits_ = np.where(np.isnan(limits), [0, np.inf], limits)
-        self._measured = ranges
+        return self._kernel(stream.layout, ranges)
 
-    def _kernel(self, layout: Layout) -> Kernel:
+    def _kernel(self, layout: Layout, measured: np.ndarray | None = None) -> Kernel:
         least, greatest = self.limits_.T
-        # The kernel that fit makes is for fit's own trials, which need not be measured again.
-        measured = self.__dict__.pop("_measured", None)
 
         def reject(block: Block, out: np.ndarray) -> None:
             out[...] = block.values
@@ -80,7 +78,11 @@ def _n_channels(layout: Layout) -> int:
 
 
 def _ranges(values: np.ndarray, n_channels: int) -> np.ndarray:
-    return np.ptp(values.reshape(len(values), n_channels, -1), axis=2)
+    flat = values.ravel()
+    # As np.ptp, which takes twice as long over short series.
+    starts = np.arange(0, flat.size, values[0].size // n_channels)
+    ranges = np.maximum.reduceat(flat, starts) - np.minimum.reduceat(flat, starts)
+    return ranges.reshape(len(values), n_channels)
 
 
 def _median(values: np.ndarray) -> np.ndarray:

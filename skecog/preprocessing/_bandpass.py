@@ -5,7 +5,7 @@ from ..trials import Layout
 from ._kernel import Function, Kernel
 from ._step import Step
 from ._stream import Stream
-from ._zero_phase import apply_gain, butterworth_gain, cosine_freqs
+from ._zero_phase import PASSES, apply_gain, butterworth_gain, cosine_freqs
 
 
 class BandpassFilter(Step):
@@ -57,4 +57,6 @@ class BandpassFilter(Step):
         sfreq = layout.rate(self.sfreq)
         freqs = cosine_freqs(layout.shape[-1], sfreq)
         gain = butterworth_gain(freqs, sfreq, self.low, self.high, self.order)
-        return Function(layout, lambda values: apply_gain(values, gain))
+        return Function(
+            layout, lambda values: apply_gain(values, gain), rowwise=True, passes=PASSES
+        )

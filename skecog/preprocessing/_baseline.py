@@ -1,11 +1,12 @@
 """Express each series relative to its pre-stimulus baseline."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
+from .._device import Array, beside, namespace, to_numpy
 from ..trials import Interval, Layout, read_trials
 from ._kernel import Block, Kernel, Mask
 from ._means import SpanMeans, centre
@@ -74,7 +75,7 @@ class BaselineDB(Step):
         self
             The fitted step.
         """
-        _lowest(np.asarray(read_trials(X).values))
+        _has_zeros(np.asarray(read_trials(X).values))
         return super().fit(X)
 
     def _by_channel(self) -> bool:
@@ -150,6 +151,7 @@ class _Baselined(Kernel):
     layout: Layout
     span: slice
     rowwise = True
+    passes = 4
 
     def reads(self, wanted: Mask) -> Mask:
         if wanted is None:
@@ -176,65 +178,67 @@ class _ZScores(_Baselined):
             spread[flat] = np.inf
         scores = np.subtract(block.values, mean, out=block.out)
         scores *= 1 / spread
-        return replace(block, values=scores)
+        return block._replace(values=scores)
 
 
 @dataclass
 class _Decibels(_Baselined):
     mean_log: bool
     pooled: np.ndarray | None
+    portable = True
 
     def reads(self, wanted: Mask) -> Mask:
         return super().reads(wanted) if self.pooled is None else wanted
 
     def apply(self, block: Block, wanted: Mask) -> Block:
-        has_zeros = _lowest(block.values) == 0
+        has_zeros = _has_zeros(block.values)
         baseline, block = self.split(block, wanted)
         if self.pooled is None:
-            level = baseline.sum(axis=-1, keepdims=True) / baseline.shape[-1]
+            level = baseline.sum(-1)[..., None] / baseline.shape[-1]
         else:
-            level = self.pooled[..., None][block.where[1:]].astype(baseline.dtype)
+            level = beside(
+                self.pooled.take(block.numbers() % self.pooled.size)[..., None], baseline
+            )
         flat = level == 0
         scale = 1 / (level + flat)
         if self.mean_log:
-            scale = scale / 10 ** _bels(baseline, scale, has_zeros).mean(axis=-1, keepdims=True)
+            scale = scale / 10 ** _bels(baseline, scale, has_zeros).mean(-1)[..., None]
         decibels = _bels(block.values, scale, has_zeros, _room(block))
         decibels *= 10
         if has_zeros and self.pooled is not None:
-            flat = flat | ~block.values.any(axis=-1, keepdims=True)
+            flat = flat | (block.values == 0).all(-1)[..., None]
         if flat.any():
-            flat = np.broadcast_to(flat[..., 0], decibels.shape[:-1])
-            block.note("BaselineDB: these channels are flat and give 0 dB: {}.", flat, self.layout)
-            decibels[flat] *= 0  # an absent channel stays NaN
-        return replace(block, values=decibels)
+            message = "BaselineDB: these channels are flat and give 0 dB: {}."
+            block.note(message, to_numpy(flat)[..., 0], self.layout)
+            decibels *= ~flat  # an absent channel stays NaN
+        return block._replace(values=decibels)
 
 
-def _lowest(amplitudes: np.ndarray) -> float:
-    lowest = amplitudes.min()
-    if np.isnan(lowest):  # absent channels
-        lowest = np.fmin.reduce(amplitudes, axis=None)
-    if lowest < 0:
+def _has_zeros(amplitudes: Array) -> bool:
+    """Whether an amplitude is 0. A negative one is refused."""
+    if amplitudes.min() > 0:  # not if any is NaN
+        return False
+    if (amplitudes < 0).any():
         raise ValueError(
             "Negative values in data passed to BaselineDB, which takes amplitudes. Put "
             "MorletAmplitude before it, or use BaselineZScore for voltages."
         )
-    return lowest
+    return bool((amplitudes == 0).any())
 
 
 def _room(block: Block) -> np.ndarray | None:
     """Where to put a result that has the shape of `block`."""
-    if block.out is not None or not block.where:
+    values = block.values
+    if block.out is not None or not isinstance(values, np.ndarray):
         return block.out
-    *series, n_times = block.values.shape  # in a wavelet's tile, time varies slowest
-    return scratch("decibels", (n_times, *series), block.values).transpose(
-        *range(1, len(series) + 1), 0
-    )
+    # In a wavelet's tile, time varies slowest.
+    transposed = values.strides[-1] > values.itemsize
+    return scratch("decibels", values.T.shape, values).T if transposed else None
 
 
-def _bels(
-    amplitudes: np.ndarray, scale: np.ndarray, has_zeros: bool, out: np.ndarray | None = None
-) -> np.ndarray:
-    ratio = np.multiply(amplitudes, scale, out=out)
+def _bels(amplitudes: Array, scale: Array, has_zeros: bool, out: np.ndarray | None = None) -> Array:
+    xp = namespace(amplitudes)
+    ratio = xp.multiply(amplitudes, scale, out=out)
     if has_zeros:
         ratio[ratio == 0] = _FLOOR
-    return np.log10(ratio, out=ratio)
+    return xp.log10(ratio, out=ratio)

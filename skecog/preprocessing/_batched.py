@@ -1,7 +1,7 @@
 """Run a chain of steps a few trials at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ class Batched(Step):
     def _open(self, X: Any, reset: bool) -> Stream:
         size = None if self.batch_size is None else count("batch_size", self.batch_size)
         stream = super()._open(X, reset)
-        return replace(stream, batch_size=size, n_jobs=self.n_jobs, verbose=bool(self.verbose))
+        return stream._replace(batch_size=size, n_jobs=self.n_jobs, verbose=bool(self.verbose))
 
     def _fit_extend(self, stream: Stream) -> Stream:
         self.__dict__.pop("_layout", None)
@@ -153,7 +153,7 @@ class _Other(Kernel):
         given = self.source.wrap(block.values.copy(), block.coords)
         values = read_trials(self.transformer.transform(given)).read().astype(block.values.dtype)
         find_absent(values, self.layout, block.rows, name=f"The output of {self.transformer}")
-        return replace(block, values=values)
+        return block._replace(values=values)
 
 
 def _add_other(stream: Stream, transformer: Any, fit: bool) -> Stream:

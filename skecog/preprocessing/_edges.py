@@ -54,7 +54,7 @@ def edges(positions: np.ndarray, cycles: float, width: float, n_times: int) -> E
     beyond, lost = beyond * fade, lost * (fade > 0)
     before = wavelet[min(len(local) - 1, reach) : 0 : -1].conj()
     spread = np.concatenate([before, wavelet[distances]])
-    size = fft.next_fast_len(len(spread) + len(local))
+    size = 1 << (len(spread) + len(local)).bit_length()  # few sizes, so that FFT plans are reused
     overlap = fft.ifft(fft.fft(spread, size) * fft.fft(local, size))[len(before) + distances]
     change = 2 * (beyond.conj() * overlap).real + np.abs(beyond) ** 2 * (local @ local) - lost
 

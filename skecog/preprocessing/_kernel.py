@@ -5,27 +5,32 @@ can skip the rest. And a kernel that expands the data hands over small tiles, wh
 after it reduce while they are still in the processor's cache.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from .._device import Array, copy_to, to_numpy
+from .._parallel import thread_map
 from ..trials import Layout
 
 Mask = np.ndarray | None  # over the last axis; None is every sample
 
+BLOCK_BYTES = 2**22  # of input at a time: a core's share of the cache, and enough to hide Python
 
-@dataclass(frozen=True)
-class Block:
+
+class Block(NamedTuple):
     """A few trials, or one tile of them. Its `values` may be the user's: never write to them."""
 
-    values: np.ndarray
+    values: Array  # a tensor only for a `portable` kernel
     rows: np.ndarray  # the trials' overall numbers
     coords: dict  # their coordinates
-    where: tuple[slice, ...] = ()  # a tile's place along the leading axes
+    notes: dict[str, dict[str, None]]  # the channels to name in each warning
+    where: slice | None = None  # a tile is (series, time), and these of the trials' series
     samples: np.ndarray | None = None  # the samples that it holds, if not all
-    out: np.ndarray | None = None  # where the chain's last kernel may put its result
-    notes: dict[str, dict[str, None]] = field(default_factory=dict)
+    out: np.ndarray | None = None  # where a kernel may put its result
 
     def locate(self, span: slice) -> slice:
         """Where the samples `span` lie in `values`."""
@@ -37,17 +42,28 @@ class Block:
         """Keep what is held of the samples `span`, and lower their numbers by `shift`."""
         part = self.locate(span)
         held = np.arange(part.start, part.stop) if self.samples is None else self.samples[part]
-        return replace(self, values=self.values[..., part], samples=held - shift)
+        return self._replace(values=self.values[..., part], samples=held - shift)
+
+    def split(self, size: int) -> list["Block"]:
+        """Tiles of `size` series each."""
+        series = self.values.reshape(-1, self.values.shape[-1])
+        spans = [slice(i, min(i + size, len(series))) for i in range(0, len(series), size)]
+        return [self._replace(values=series[span], where=span) for span in spans]
+
+    def numbers(self) -> np.ndarray:
+        """Each series's place among all those of the block's trials."""
+        if self.where is None:
+            return np.arange(math.prod(self.values.shape[:-1])).reshape(self.values.shape[:-1])
+        return np.arange(self.where.start, self.where.stop, self.where.step)
 
     def note(self, message: str, marked: np.ndarray, layout: Layout) -> None:
         """Add the channels of the `marked` series to a warning, which is given once per call."""
         names = self.notes.setdefault(message, {})
-        if marked.ndim == 1 or layout.dims[0] != "channel":
+        if len(layout.dims) == 1 or layout.dims[0] != "channel":
             names["0"] = None
             return
-        trials, channels = np.nonzero(marked.reshape(*marked.shape[:2], -1).any(axis=2))
-        if self.where:
-            trials, channels = trials + self.where[0].start, channels + self.where[1].start
+        shape = (len(self.rows), *layout.shape[:-1])
+        trials, channels = np.unravel_index(self.numbers()[marked], shape)[:2]
         if "electrode" in self.coords:
             found = self.coords["electrode"][1][trials, channels]
             subjects = self.coords["subject"][1][trials]
@@ -62,6 +78,9 @@ class Kernel:
 
     layout: Layout
     rowwise = False  # whether it treats each series alone, and so can work on tiles
+    portable = False  # whether it also takes the tiles of a kernel that has a `device`
+    device: str | None = None
+    passes = 1  # how much sooner than for a copy a second thread pays
 
     def reads(self, wanted: Mask) -> Mask:
         """The input samples that the output samples `wanted` depend on."""
@@ -71,8 +90,15 @@ class Kernel:
         """The result, which holds at least the samples `wanted`."""
         raise NotImplementedError
 
+    def parts(self, block: Block, wanted: Mask) -> list[Block]:
+        """Pieces of `block` that can be computed one by one."""
+        values = block.values
+        if not self.rowwise or values.nbytes <= BLOCK_BYTES:
+            return [block]
+        return block.split(max(BLOCK_BYTES // (values.shape[-1] * values.itemsize), 1))
+
     def tiles(self, block: Block, wanted: Mask) -> Iterator[Block]:
-        """The result in pieces."""
+        """The result for one of the `parts`, in pieces."""
         yield self.apply(block, wanted)
 
 
@@ -82,9 +108,11 @@ class Function(Kernel):
 
     layout: Layout
     function: Callable[[np.ndarray], np.ndarray]
+    rowwise: bool = False
+    passes: int = 1
 
     def apply(self, block: Block, wanted: Mask) -> Block:
-        return replace(block, values=self.function(block.values))
+        return block._replace(values=self.function(block.values))
 
 
 @dataclass
@@ -93,13 +121,14 @@ class Into(Kernel):
 
     layout: Layout
     function: Callable[[Block, np.ndarray], None]
+    passes: int = 1
 
     def apply(self, block: Block, wanted: Mask) -> Block:
         out = block.out
         if out is None:
             out = np.empty((len(block.values), *self.layout.shape), block.values.dtype)
         self.function(block, out)
-        return replace(block, values=out)
+        return block._replace(values=out)
 
 
 def plan(kernels: Sequence[Kernel]) -> list[tuple[Kernel, Mask]]:
@@ -112,24 +141,30 @@ def plan(kernels: Sequence[Kernel]) -> list[tuple[Kernel, Mask]]:
     return steps[::-1]
 
 
-def run(steps: Sequence[tuple[Kernel, Mask]], block: Block, out: np.ndarray) -> None:
-    """Pass whole trials through a `plan`, into `out`."""
+def run(steps: Sequence[tuple[Kernel, Mask]], block: Block, out: np.ndarray, threads: int) -> None:
+    """Pass whole trials through a `plan`, into `out`, which is contiguous."""
     if not steps:
         out[...] = block.values
         return
-    end = next((i for i, (k, _) in enumerate(steps) if i and not k.rowwise), len(steps))
-    (first, wanted), last = steps[0], steps[end - 1][0]
-    whole = out if end == len(steps) else None
-    for tile in first.tiles(replace(block, out=out) if len(steps) == 1 else block, wanted):
-        for kernel, samples in steps[1:end]:
-            if kernel is last and whole is out:
-                tile = replace(tile, out=out[tile.where])
-            tile = kernel.apply(tile, samples)
-        if whole is None and not tile.where:
-            whole = tile.values
-        elif tile.values is not tile.out:
-            if whole is None:
-                whole = np.empty((len(out), *last.layout.shape), out.dtype)
-            whole[tile.where] = tile.values
-    if whole is not None and end < len(steps):
-        run(steps[end:], replace(block, values=whole), out)
+    (first, wanted), end = steps[0], 1
+    while end < len(steps) and steps[end][0].rowwise:
+        end += 1
+    last = steps[end - 1][0]
+    whole = out if end == len(steps) else np.empty((len(out), *last.layout.shape), out.dtype)
+
+    def place(tile: Block) -> np.ndarray:
+        return whole if tile.where is None else whole.reshape(-1, whole.shape[-1])[tile.where]
+
+    def fill(part: Block) -> None:
+        for tile in first.tiles(part._replace(out=place(part)) if first is last else part, wanted):
+            for kernel, samples in steps[1:end]:
+                values = tile.values if kernel.portable else to_numpy(tile.values)
+                room = place(tile) if kernel is last and isinstance(values, np.ndarray) else None
+                tile = kernel.apply(tile._replace(values=values, out=room), samples)
+            if tile.values is not tile.out:
+                copy_to(place(tile), tile.values)
+
+    # Where there is one block, such as a single long trial, its parts get the threads.
+    list(thread_map(fill, first.parts(block, wanted), threads))
+    if end < len(steps):
+        run(steps[end:], block._replace(values=whole), out, threads)

@@ -1,10 +1,10 @@
 """Means and spreads along time, for the kernels of several steps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from .._device import beside, namespace
 from ..trials import Layout
 from ._kernel import Block, Kernel, Mask
 
@@ -14,7 +14,7 @@ _GROUP = 16  # spans per matrix product, so that many short ones do not make a l
 class SpanMeans(Kernel):
     """The mean of each series over each of `spans`, along a new last axis."""
 
-    rowwise = True
+    rowwise = portable = True
 
     def __init__(self, layout: Layout, spans: Sequence[slice], n_times: int) -> None:
         self.layout, self.spans, self.n_times = layout, spans, n_times
@@ -40,9 +40,9 @@ class SpanMeans(Kernel):
             part = block.locate(hull)
             if block.samples is not None and part.stop - part.start < len(weights):
                 weights = weights[block.samples[part] - hull.start]
-            means.append(series[:, part] @ weights.astype(series.dtype, copy=False))
-        values = np.hstack(means).reshape(*block.values.shape[:-1], -1)
-        return replace(block, values=values, samples=None)
+            means.append(series[:, part] @ beside(weights, series))
+        values = namespace(series).concat(means, axis=1).reshape(*block.values.shape[:-1], -1)
+        return block._replace(values=values, samples=None)
 
 
 def centre(

@@ -9,7 +9,7 @@ from ..trials import Layout, TimeAxis
 from ._kernel import Function, Kernel
 from ._step import Step
 from ._stream import Stream
-from ._zero_phase import apply_gain, butterworth_gain, cosine_freqs
+from ._zero_phase import PASSES, apply_gain, butterworth_gain, cosine_freqs
 
 _MAINS = (50.0, 60.0)
 _SAMPLE_TRIALS = 64
@@ -117,7 +117,7 @@ class NotchFilter(Step):
             hum = sizes @ waves.astype(series.dtype, copy=False)
             return apply_gain(np.subtract(series, hum, out=hum), gain).reshape(values.shape)
 
-        return Function(layout, remove)
+        return Function(layout, remove, rowwise=True, passes=PASSES)
 
     def _make_design(self, freq: float, axis: TimeAxis) -> tuple[np.ndarray, ...]:
         lines = freq * np.arange(1, self.n_harmonics + 1)

@@ -79,7 +79,7 @@ class Resample(Step):
         if layout.labelled:
             times = (layout.dims[-1:], self.times_)
             layout = replace(layout, coords={**layout.coords, "time": times})
-        return Into(layout, sampler)
+        return Into(layout, sampler, passes=8)
 
 
 def _new_times(axis: TimeAxis, rate: float) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The scikit-learn side of every signal step, written once."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,8 +25,8 @@ class Step(TransformerMixin, BaseEstimator):
         "Batched(make_pipeline(..., WindowAverage())).",
     )
 
-    def _fit(self, stream: Stream) -> None:
-        """Learn from the step's input."""
+    def _fit(self, stream: Stream) -> Kernel | None:
+        """Learn from the step's input. A kernel that it returns serves `stream` alone."""
 
     def _kernel(self, layout: Layout) -> Kernel:
         """What to do to trials that have `layout`. Bad parameters raise here or in `_fit`."""
@@ -71,7 +70,8 @@ class Step(TransformerMixin, BaseEstimator):
         array or DataArray
             A new array, which is labelled if `X` is.
         """
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         return self._finish(self._extend(self._open(X, reset=False)))
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -119,10 +119,12 @@ class Step(TransformerMixin, BaseEstimator):
 
     def _open(self, X: Any, reset: bool) -> Stream:
         trials = read_trials(X, columns=self._columns)
-        if reset or (len(self._layout.shape) == 1 and not self._layout.labelled):
-            table = X if hasattr(X, "columns") else trials.values
-            validate_data(self, table, reset=reset, skip_check_array=True)
-        names = column_names(X) if self._columns == "channel" else None
+        table = not trials.layout.labelled and hasattr(X, "columns")
+        if reset:
+            self.__dict__.pop("feature_names_in_", None)
+        if table if reset else len(self._layout.shape) == 1 and not self._layout.labelled:
+            validate_data(self, X if table else trials.values, reset=reset, skip_check_array=True)
+        names = column_names(X) if table and self._columns == "channel" else None
         return Stream(trials, trials.layout if names is None else trials.layout.named(names))
 
     def _finish(self, stream: Stream) -> Any:
@@ -133,8 +135,7 @@ class Step(TransformerMixin, BaseEstimator):
         """Fit to `stream`, and add this step to it."""
         self.__dict__.pop("_layout", None)  # a fit that fails leaves no half of an earlier one
         stream = self._accept(stream)
-        self._fit(stream)
-        result = stream.then(self._kernel(stream.layout))
+        result = stream.then(self._fit(stream) or self._kernel(stream.layout))
         self._layout, self.n_features_in_ = stream.layout, stream.layout.shape[0]
         return result
 
@@ -162,7 +163,7 @@ class Step(TransformerMixin, BaseEstimator):
         if not layout.labelled:  # as the step would read it outside Batched
             plain = Layout.plain(layout.shape, self._columns)
             as_read = not stream.kernels and layout.dims == plain.dims
-            return stream if as_read else replace(stream, layout=plain)
+            return stream if as_read else stream._replace(layout=plain)
         if self._columns == "time" and "time" in layout.dims[:-1]:
             raise ValueError(
                 f"X has the axes {layout.dims} after trial, but time must come last. Use "

@@ -3,8 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -12,17 +11,30 @@ from tqdm import tqdm
 
 from .._parallel import n_threads, on_cluster, parallel_map
 from ..trials import Layout, Trials, find_absent
-from ._kernel import Block, Kernel, Mask, plan, run
+from ._kernel import BLOCK_BYTES, Block, Kernel, Mask, plan, run
 
-_BLOCK_VALUES = 400_000  # of input at a time: about what a core's cache holds
-_CLUSTER_BLOCKS = 16  # per task, to outweigh the cost of sending one
+_THREAD_BYTES = 2**22  # to copy, or as much work: the least that is worth waking a thread for
+_DEVICE_BLOCKS, _DEVICE_THREADS = 8, 4  # a GPU needs more work per call, and holds each block
+_BUFFER = (
+    512  # NumPy copies rows shorter than its buffer when it broadcasts, which halves the speed
+)
+_CLUSTER_BLOCKS = 8  # per task, to outweigh the cost of sending one
 _SMALL_BYTES = 2**24  # an output for which asking about memory would take longer than the step
 _MOST_NAMED = 20
 _PATIENCE = 3  # seconds before a progress bar appears
 
 
-@dataclass(frozen=True)
-class Stream:
+_Result = tuple[np.ndarray, dict[str, dict[str, None]]]  # with the notes for warnings
+
+
+class _Task(NamedTuple):
+    values: Any
+    rows: np.ndarray
+    coords: dict
+    out: np.ndarray | None
+
+
+class Stream(NamedTuple):
     """A step's input, which is computed only when asked for, a few trials at a time."""
 
     trials: Trials
@@ -34,7 +46,7 @@ class Stream:
 
     def then(self, kernel: Kernel) -> "Stream":
         """This stream with one more kernel."""
-        return replace(self, layout=kernel.layout, kernels=(*self.kernels, kernel))
+        return self._replace(layout=kernel.layout, kernels=(*self.kernels, kernel))
 
     def spread(self, n: int) -> np.ndarray:
         """The numbers of at most `n` evenly spaced trials."""
@@ -70,30 +82,35 @@ class Stream:
         """Compute the trials `rows`, or all of them. NaN is checked for on the way."""
         n = len(self.trials) if rows is None else len(rows)
         out = np.empty((n, *self.layout.shape), self.trials.dtype)
-        size = self.batch_size or max(_BLOCK_VALUES // math.prod(self.trials.layout.shape), 1)
-        size = min(size, math.ceil(n / n_threads(self.n_jobs))) if n > 1 else 1
-        work = partial(
-            _work, plan(self.kernels), self.trials.layout, size, out.shape[1:], out.dtype
-        )
+        size, threads = self._share(n, out.itemsize)
+        job = _Job(plan(self.kernels), self.trials.layout, size, threads, out.shape[1:], out.dtype)
+        results = parallel_map(job.run, self._tasks(rows, size, out), threads)
         notes: dict[str, dict[str, None]] = {}
-        with tqdm(total=n, unit="trial", delay=_PATIENCE, disable=not self.verbose) as bar:
-            done = 0
-            for result, found in parallel_map(work, self._tasks(rows, size, out), self.n_jobs):
-                if result.base is not out:
-                    out[done : done + len(result)] = result
-                for message, names in found.items():
-                    notes.setdefault(message, {}).update(names)
-                done += len(result)
-                bar.update(len(result))
+        done = 0
+        for result, found in _counted(results, n) if self.verbose and n > size else results:
+            if result.base is not out:
+                out[done : done + len(result)] = result
+            for message, names in found.items():
+                notes.setdefault(message, {}).update(names)
+            done += len(result)
         for message, names in notes.items():
             listed = ", ".join(sorted(names, key=lambda name: (len(name), name))[:_MOST_NAMED])
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             warnings.warn(message.format(listed + more), stacklevel=4)
         return out
 
-    def _tasks(
-        self, rows: np.ndarray | None, size: int, out: np.ndarray
-    ) -> Iterator[tuple[Block, np.ndarray | None]]:
+    def _share(self, n: int, itemsize: int) -> tuple[int, int]:
+        """The trials in each of even blocks, and as many threads as the work is worth."""
+        size = math.prod(self.trials.layout.shape) * itemsize
+        work = n * size * sum(kernel.passes for kernel in self.kernels)
+        threads = max(min(n_threads(self.n_jobs), work // _THREAD_BYTES), 1)
+        room = BLOCK_BYTES
+        if any(kernel.device for kernel in self.kernels):
+            room, threads = room * _DEVICE_BLOCKS, min(threads, _DEVICE_THREADS)
+        rounds = math.ceil(n / threads / (self.batch_size or max(room // size, 1)))
+        return math.ceil(n / threads / rounds), threads
+
+    def _tasks(self, rows: np.ndarray | None, size: int, out: np.ndarray) -> Iterator[_Task]:
         values, remote = self.trials.values, on_cluster()
         if hasattr(values, "dask"):
             size = max(size, values.chunksize[0])  # any read computes a whole chunk
@@ -103,35 +120,45 @@ class Stream:
         for start in range(0, len(out), size):
             part = slice(start, start + size)
             index = part if rows is None else rows[part]
-            block = Block(values[index], numbers[part], self.coords_of(index))
             # A worker elsewhere gets its own trials alone, and sends its result back.
-            yield (
-                (replace(block, values=np.asarray(block.values)), None)
-                if remote
-                else (block, out[part])
+            given, room = (
+                (np.asarray(values[index]), None) if remote else (values[index], out[part])
             )
+            yield _Task(given, numbers[part], self.coords_of(index), room)
 
 
 def _coords_of(coords: dict, index: slice | np.ndarray) -> dict:
     return {name: (dims, values[index]) for name, (dims, values) in coords.items()}
 
 
-def _work(
-    steps: list[tuple[Kernel, Mask]],
-    layout: Layout,
-    size: int,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    task: tuple[Block, np.ndarray | None],
-) -> tuple[np.ndarray, dict[str, dict[str, None]]]:
-    batch, out = task
-    values = np.asarray(batch.values)
-    if out is None:
-        out = np.empty((len(values), *shape), dtype)
-    for start in range(0, len(values), size):
-        part = slice(start, start + size)
-        floats, rows = values[part].astype(dtype, copy=False), batch.rows[part]
-        find_absent(floats, layout, rows)
-        block = replace(batch, values=floats, rows=rows, coords=_coords_of(batch.coords, part))
-        run(steps, block, out[part])
-    return out, batch.notes
+def _counted(results: Iterator[_Result], n: int) -> Iterator[_Result]:
+    with tqdm(total=n, unit="trial", delay=_PATIENCE) as bar:
+        for result in results:
+            yield result
+            bar.update(len(result[0]))
+
+
+class _Job(NamedTuple):
+    """What all tasks have in common."""
+
+    steps: list[tuple[Kernel, Mask]]
+    source: Layout
+    size: int  # of a block, in trials
+    threads: int
+    shape: tuple[int, ...]  # of one trial's result
+    dtype: np.dtype
+
+    def run(self, task: _Task) -> _Result:
+        values, out = np.asarray(task.values), task.out
+        if out is None:
+            out = np.empty((len(values), *self.shape), self.dtype)
+        notes: dict[str, dict[str, None]] = {}
+        with np.errstate():  # which restores the buffer's size
+            np.setbufsize(_BUFFER)
+            for start in range(0, len(values), self.size):
+                part = slice(start, start + self.size)
+                floats, rows = values[part].astype(self.dtype, copy=False), task.rows[part]
+                find_absent(floats, self.source, rows)
+                block = Block(floats, rows, _coords_of(task.coords, part), notes)
+                run(self.steps, block, out[part], self.threads)
+        return out, notes

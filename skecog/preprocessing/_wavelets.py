@@ -3,13 +3,13 @@
 import math
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from scipy import fft
 
-from .._device import Array, namespace, to_device, to_numpy
+from .._device import Array, namespace, to_device
 from ..trials import Layout, TimeAxis
 from ._band import REACH, Band
 from ._kernel import Block, Kernel, Mask
@@ -38,27 +38,36 @@ class MorletKernel(Kernel):
 
     layout: Layout
     bank: Bank
+    passes = 8
+
+    def __post_init__(self) -> None:
+        self.device = self.bank.device
+
+    def parts(self, block: Block, wanted: Mask) -> list[Block]:
+        values, bands = block.values, self._plan(block, wanted)[0]
+        length = max(len(bands[-1].samples), max(band.n_fft for band in bands) // 4)
+        room = _TILE_BYTES // (length * values.itemsize) * (_DEVICE_TILES if self.device else 1)
+        n_series = math.prod(values.shape[:-1])
+        # Series lie last, and with a power of two of them, such as 256 channels, each column falls
+        # on a few sets of the cache. Transforms and transposes then take three times as long.
+        fewest = 1 if n_series * values.itemsize % 1024 else 2
+        n_parts = max(round(n_series / max(room, 8)), fewest)
+        size = math.ceil(n_series / n_parts)
+        return block.split(size + (8 - size) % 16)  # an odd multiple of 8
 
     def tiles(self, block: Block, wanted: Mask) -> Iterator[Block]:
-        values, bank = block.values, self.bank
+        (bands, weights), where = self._plan(block, wanted), block.where
+        assert where is not None
+        spectra, means = self._analyse(block.values, {band.n_fft for band in bands}, weights)
+        for i, band in enumerate(bands):
+            amplitude = band.amplitude(spectra[band.n_fft], means[2 * i : 2 * i + 2])
+            series = slice(where.start * len(bands) + i, where.stop * len(bands), len(bands))
+            yield block._replace(values=amplitude.T, where=series, samples=band.samples, out=None)
+
+    def _plan(self, block: Block, wanted: Mask) -> tuple[list[Band], Array]:
+        mask = None if wanted is None else wanted.tobytes()
         with _planning:  # or each thread would make the same plan
-            bands, weights = plan_bands(
-                bank, values.dtype, None if wanted is None else wanted.tobytes()
-            )
-        sizes = {band.n_fft for band in bands}
-        length = max(len(bank.positions) if wanted is None else wanted.sum(), max(sizes) // 4)
-        n_series = _TILE_BYTES // (length * values.itemsize) * (_DEVICE_TILES if bank.device else 1)
-        for where in _partition(values.shape[:-1], max(n_series, 8)):
-            part = values[where]
-            spectra, means = self._analyse(part.reshape(-1, bank.axis.n), sizes, weights)
-            for i, band in enumerate(bands):
-                amplitude = to_numpy(band.amplitude(spectra[band.n_fft], means[2 * i : 2 * i + 2]))
-                yield replace(
-                    block,
-                    values=amplitude.T.reshape(*part.shape[:-1], 1, -1),
-                    where=(*where, slice(i, i + 1)),
-                    samples=band.samples,
-                )
+            return plan_bands(self.bank, block.values.dtype, mask)
 
     def _analyse(
         self, series: np.ndarray, sizes: set[int], weights: Array
@@ -108,15 +117,3 @@ def plan_bands(bank: Bank, dtype: np.dtype, wanted: bytes | None) -> tuple[list[
 def _fft_size(length: float) -> int:
     """A fast size with many divisors, so that every wavelet finds a stride near its best."""
     return 60 * fft.next_fast_len(math.ceil(length / 60), real=True)
-
-
-def _partition(shape: tuple[int, ...], size: int) -> Iterator[tuple[slice, ...]]:
-    """Split leading axes into even, rectangular parts of about `size` entries."""
-    inner = math.prod(shape[1:])
-    if inner > 1.5 * size:
-        for i in range(shape[0]):
-            yield from ((slice(i, i + 1), *rest) for rest in _partition(shape[1:], size))
-        return
-    step = math.ceil(shape[0] / max(round(shape[0] * inner / size), 1))
-    for start in range(0, shape[0], step):
-        yield (slice(start, start + step), *(slice(0, n) for n in shape[1:]))

@@ -59,7 +59,7 @@ class _Cut(Kernel):
     layout: Layout
     span: slice
     n_times: int
-    rowwise = True
+    rowwise = portable = True
 
     def reads(self, wanted: Mask) -> Mask:
         needed = np.zeros(self.n_times, bool)

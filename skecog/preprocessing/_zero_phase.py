@@ -8,6 +8,8 @@ depend on the order or the number of bands.
 import numpy as np
 from scipy import fft
 
+PASSES = 30  # how many copies of a signal take as long as filtering it
+
 
 def cosine_freqs(n_times: int, sfreq: float) -> np.ndarray:
     """The frequencies in hertz at which `apply_gain` needs a gain for `n_times` samples."""

@@ -10,8 +10,10 @@ import pandas as pd
 from ._layout import AXES, Coords, Layout
 from ._names import mark_triggers
 
-# Cached, as reading the names would cost one trial more than most steps do.
-_types = lru_cache(maxsize=16)(mark_triggers)
+
+@lru_cache(maxsize=16)  # as reading the names would cost one trial more than most steps do
+def _types(names: tuple[str, ...], types: tuple[str, ...]) -> np.ndarray:
+    return np.array(mark_triggers(names, types))
 
 
 def is_epochs(data: Any) -> bool:
@@ -23,12 +25,14 @@ def is_epochs(data: Any) -> bool:
 
 def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:
     """The names, types, bads and any positions in an ``mne.Info``, as coordinates."""
+    names, bads = info["ch_names"], info["bads"]
+    types = info.get_channel_types(np.arange(len(names)))  # faster than its default picks
     coords = {
-        "channel": np.array(info["ch_names"]),
-        "channel_type": np.array(_types(tuple(info["ch_names"]), tuple(info.get_channel_types()))),
-        "bad": np.array([name in info["bads"] for name in info["ch_names"]]),
+        "channel": np.array(names),
+        "channel_type": _types(tuple(names), tuple(types)).copy(),
+        "bad": np.array([name in bads for name in names]),
     }
-    positions = np.array([channel["loc"][:3] for channel in info["chs"]])
+    positions = np.array([channel["loc"] for channel in info["chs"]])[:, :3]
     positions[~positions.any(axis=1)] = np.nan  # older files store zeros for "unknown"
     if np.isfinite(positions).any():
         coords |= dict(zip("xyz", positions.T, strict=True))
@@ -50,7 +54,7 @@ def from_epochs(epochs: Any) -> tuple[np.ndarray, Layout, Coords]:
             "The Epochs in this list differ in channels or times. Use stack_subjects to combine "
             "different recordings."
         )
-    values = [part.get_data(copy=False) for part in parts]
+    values = [part.get_data(slice(None), copy=False) for part in parts]
     shared: Coords = {
         name: ((dim,), labels) for name, (dim, labels) in channel_coords(first.info).items()
     }

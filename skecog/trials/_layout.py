@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
+
+from ._label import Coords, label
 
 AXES = ("trial", "channel", "freq", "time", "window")
-Coords = dict[str, tuple[tuple[str, ...], np.ndarray]]
 Interval = tuple[float | None, float | None]
 
 _ROUNDING = 0.01  # of a sample
@@ -214,13 +214,14 @@ class Layout:
             for name, (dims, labels) in trial_coords.items()
             if labels.shape == tuple(sizes.get(dim) for dim in dims)
         }
-        coords = {**fitting, **self.coords}
-        return xr.DataArray(values, dims=list(sizes), coords=coords, attrs=dict(self.attrs))
+        return label(values, tuple(sizes), fitting | self.coords, self.attrs)
 
 
 def _same_labels(ours: np.ndarray | None, theirs: np.ndarray | None) -> bool:
     if ours is None or theirs is None:
         return True
-    if ours.dtype.kind == theirs.dtype.kind == "f":
-        return bool(np.abs(ours - theirs).max() <= 1e-6 * max(np.abs(ours).max(), 1))
-    return np.array_equal(ours, theirs)
+    if (ours == theirs).all():
+        return True
+    return ours.dtype.kind == theirs.dtype.kind == "f" and bool(
+        np.abs(ours - theirs).max() <= 1e-6 * max(np.abs(ours).max(), 1)
+    )

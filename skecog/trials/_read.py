@@ -1,5 +1,6 @@
 """The one intake that every estimator uses: values, labels, and checks on both."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,13 +97,12 @@ def read_trials(
     if not isinstance(X, xr.DataArray):
         values = values if hasattr(values, "dask") else np.asarray(values)
         return Trials(values, Layout.plain(values.shape[1:], columns), {})
-    coords = {
-        str(key): (tuple(map(str, coord.dims)), coord.values)
-        for key, coord in X.coords.variables.items()
-    }
-    by_trial = {key: coord for key, coord in coords.items() if "trial" in coord[0]}
-    shared = {key: coord for key, coord in coords.items() if key not in by_trial}
-    layout = Layout(tuple(map(str, X.dims[1:])), X.shape[1:], shared, X.attrs, labelled=True)
+    by_trial: Coords = {}
+    shared: Coords = {}
+    for key, coord in X.coords.variables.items():
+        dims = tuple(map(str, coord.dims))
+        (by_trial if "trial" in dims else shared)[str(key)] = dims, coord.values
+    layout = Layout(tuple(map(str, X.dims[1:])), values.shape[1:], shared, X.attrs, labelled=True)
     return Trials(values, layout, by_trial)
 
 
@@ -146,14 +146,15 @@ def find_absent(
         Data without a channel axis count as one channel.
     """
     by_channel = layout.dims[:1] != ("time",) and values.ndim > 1
-    series = values.reshape(len(values), values.shape[1] if by_channel else 1, -1)
+    shape = (len(values), values.shape[1] if by_channel else 1)
+    # A sum is finite only if all its terms are, and BLAS gives one in a single fast pass.
+    if values.flags.forc and math.isfinite(np.vdot(flat := values.ravel("K"), flat)):
+        return np.zeros(shape, bool)
+    series = values.reshape(*shape, -1)
     ones = np.ones(series.shape[2], series.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
-        # One fast pass: a sum is finite only if all its terms are.
         sums = series[..., 0] if len(ones) == 1 else series @ ones
     absent = ~np.isfinite(sums)
-    if not absent.any():
-        return absent
     suspects = series[absent]
     whole = np.isnan(suspects).all(axis=1)
     wrong = ~np.isfinite(suspects).all(axis=1) & (~whole | (refuse is not None))

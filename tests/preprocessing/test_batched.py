@@ -8,8 +8,10 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from threadpoolctl import threadpool_limits
 
 import skecog as se
 
@@ -63,6 +65,39 @@ def test_equals_the_steps_one_by_one(steps, batch_size, n_jobs):
     xr.testing.assert_allclose(batched.fit_transform(TRIALS), chain.fit_transform(TRIALS))
     new = TRIALS[:3] ** 2
     xr.testing.assert_allclose(batched.transform(new), chain.transform(new))
+
+
+@pytest.mark.parametrize("steps", [*CHAINS, [se.BandpassFilter(5, 40), se.BaselineZScore()]])
+@pytest.mark.parametrize("n", [1, 11])
+def test_threads_on_parts_of_trials_change_nothing(steps, n, monkeypatch):
+    chain = make_pipeline(*steps)
+    expected = chain.fit_transform(TRIALS)[:n]
+    monkeypatch.setattr("skecog.preprocessing._kernel.BLOCK_BYTES", 3 * X[0, 0].nbytes)
+    monkeypatch.setattr("skecog.preprocessing._stream._THREAD_BYTES", 1)
+    monkeypatch.setattr("skecog.preprocessing._wavelets._TILE_BYTES", 1)
+    with threadpool_limits(3, "blas"):
+        batched = se.Batched(chain).fit(TRIALS)
+        xr.testing.assert_allclose(batched.transform(TRIALS[:n]), expected)
+
+
+@pytest.mark.parametrize("steps", CHAINS)
+def test_a_chain_on_tensors_gives_the_same(steps, strict_tensors):
+    trials = TRIALS.copy()
+    trials[2, 1] = np.nan
+    chain = make_pipeline(*steps)
+    on_device = {name: "cpu" for name in chain.get_params() if name.endswith("__device")}
+    batched = se.Batched(clone(chain).set_params(**on_device))
+    xr.testing.assert_allclose(batched.fit_transform(trials), chain.fit_transform(trials))
+
+
+@pytest.mark.parametrize("mode", ["trial", "pooled"])
+def test_a_flat_channel_on_tensors_is_named(mode, strict_tensors):
+    trials = TRIALS.copy()
+    trials[5, 2] = 7
+    chain = make_pipeline(se.MorletAmplitude(FREQS, device="cpu"), se.BaselineDB(mode=mode))
+    with pytest.warns(UserWarning, match=r"flat and give 0 dB: A3\.$"):
+        decibels = se.Batched(chain).fit_transform(trials).values
+    assert np.argwhere(~decibels.any(axis=(2, 3))).tolist() == [[5, 2]]
 
 
 @given(st.lists(st.tuples(st.integers(0, 299), st.integers(0, 299)), min_size=2, max_size=20))

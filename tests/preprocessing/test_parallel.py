@@ -1,3 +1,5 @@
+import threading
+
 import cloudpickle
 import joblib
 import numpy as np
@@ -66,3 +68,18 @@ def test_threads_use_one_core_each_and_restore_the_limit_after_an_error():
         with pytest.raises(ZeroDivisionError):
             list(thread_map(lambda n: 1 / n, range(9)))
         assert blas() == {2}
+
+
+def test_the_calling_thread_works_too_and_the_first_error_is_raised():
+    meeting = threading.Barrier(2, timeout=30)
+
+    def fail(n):
+        meeting.wait()
+        raise ValueError(n)
+
+    with threadpool_limits(2, "blas"):
+        names = set(thread_map(lambda _: (meeting.wait(), threading.get_ident())[1], range(2)))
+        assert len(names) == 2
+        assert threading.get_ident() in names
+        with pytest.raises(ValueError, match="0"):
+            list(thread_map(fail, range(2)))
