@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -10,6 +11,23 @@ def positive(name: str, value: Any, unit: str) -> float:
     if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
         raise ValueError(f"{name}={value!r} must be a positive number of {unit}.")
     return float(value)
+
+
+def within(name: str, value: Any, low: float, high: float = math.inf, ends: str = "[]") -> float:
+    """Return `value` if it is a number in the interval. A round bracket excludes its end."""
+    number = float(value) if isinstance(value, numbers.Real) else math.nan
+    excluded = [end for end, mark in zip((low, high), ends, strict=True) if mark in "()"]
+    if not (low <= number <= high and number not in excluded):
+        lower = f"{'above' if ends[0] == '(' else 'at least'} {low:g}"
+        upper = f" and {'below' if ends[1] == ')' else 'at most'} {high:g}" * (high < math.inf)
+        raise ValueError(f"{name}={value!r} must be a number that is {lower}{upper}.")
+    return number
+
+
+def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
+    """Refuse a `value` that is not among `choices`."""
+    if value not in (choices := list(choices)):
+        raise ValueError(f"{name}={value!r} must be one of {choices}.")
 
 
 def count(name: str, value: Any, least: int = 1) -> int:

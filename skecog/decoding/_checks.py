@@ -7,10 +7,9 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
+from .._parameters import count, one_of, within
 from ..nn import MIXINGS, N_HEADS, POOLINGS
 from ..trials import Trials, read_trials
-
-_WHOLE, _NUMBER = (int, np.integer), (int, float, np.number)
 
 # For each axis after the channels: its length, and its times or frequencies if they are known.
 TrialAxes = list[tuple[int, np.ndarray | None]]
@@ -18,32 +17,20 @@ TrialAxes = list[tuple[int, np.ndarray | None]]
 
 def check_parameters(decoder: Any) -> None:
     """Refuse settings of a `SetDecoder` that cannot work."""
-    choices = {"channel_mixing": MIXINGS, "pooling": POOLINGS, "front_end": ("features", "tcn")}
-    rules: dict[str, tuple[Any, str]] = {
-        name: (lambda v, allowed=list(allowed): v in allowed, f"one of {list(allowed)}")
-        for name, allowed in choices.items()
-    }
-    share = lambda v: isinstance(v, _NUMBER) and 0 <= v < 1, "a share from 0 to below 1"
-    epochs = lambda v: v is None or (isinstance(v, _WHOLE) and v > 0), "epochs, or None"
-    switch = lambda v: isinstance(v, bool | np.bool_), "True or False"
-    rules |= {
-        "electrode_embedding": switch,
-        "linear_path": switch,
-        "width": (
-            lambda v: isinstance(v, _WHOLE) and v > 0 and v % N_HEADS == 0,
-            f"a positive multiple of {N_HEADS}",
-        ),
-        "dropout": share,
-        "channel_dropout": share,
-        "weight_decay": share,
-        "validation_fraction": (lambda v: share[0](v) and v > 0, "a share between 0 and 1"),
-        "learning_rate": (lambda v: isinstance(v, _NUMBER) and v > 0, "a positive number"),
-        "patience": epochs,
-        "halve_after": epochs,
-    }
-    for name, (holds, wanted) in rules.items():
-        if not holds(getattr(decoder, name)):
-            raise ValueError(f"{name}={getattr(decoder, name)!r} cannot be used. Pass {wanted}.")
+    one_of("channel_mixing", decoder.channel_mixing, MIXINGS)
+    one_of("pooling", decoder.pooling, POOLINGS)
+    one_of("front_end", decoder.front_end, ("features", "tcn"))
+    for name in ("electrode_embedding", "linear_path"):
+        one_of(name, getattr(decoder, name), (True, False))
+    for name in ("dropout", "channel_dropout", "weight_decay"):
+        within(name, getattr(decoder, name), 0, 1, "[)")
+    within("validation_fraction", decoder.validation_fraction, 0, 1, "()")
+    within("learning_rate", decoder.learning_rate, 0, ends="()")
+    for name in ("patience", "halve_after"):
+        if getattr(decoder, name) is not None:
+            count(name, getattr(decoder, name))
+    if count("width", decoder.width) % N_HEADS:
+        raise ValueError(f"width={decoder.width!r} must be a multiple of {N_HEADS}.")
 
 
 def check_trials(decoder: Any, X: Any, *, reset: bool) -> Trials:

@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 from collections.abc import Sequence
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skecog.images import Images, as_size, read_images
 
 from .._device import pick_device
+from .._parameters import count, one_of, within
 from ._cache import FeatureCache, default_folder
 from ._extract import Extraction
 from ._network import Network, Pretrained, Settings, from_module
@@ -238,16 +238,13 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
 
     def _check_params(self) -> None:
         pick_device(self.device or "cpu")
-        for name in ("batch_size",) if self.pool_size is None else ("batch_size", "pool_size"):
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or int(value) < 1:
-                raise ValueError(f"{name}={value!r} must be a positive integer.")
-        if self.precision not in ("float32", "bfloat16"):
-            raise ValueError(f"precision={self.precision!r} must be 'float32' or 'bfloat16'.")
+        count("batch_size", self.batch_size)
+        if self.pool_size is not None:
+            count("pool_size", self.pool_size)
+        one_of("precision", self.precision, ("float32", "bfloat16"))
         if not isinstance(self.cache, bool | str | os.PathLike | None):
             raise ValueError(f"cache={self.cache!r} must be True, False or a folder.")
-        if not isinstance(self.cache_size, Real) or not float(self.cache_size) > 0:
-            raise ValueError(f"cache_size={self.cache_size!r} must be a positive number of GB.")
+        within("cache_size", self.cache_size, 0, ends="(]")
 
     def _source(self) -> Network | Pretrained:
         settings = Settings(

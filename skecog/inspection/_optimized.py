@@ -1,7 +1,6 @@
 """Images grown from noise to raise or lower a model's prediction."""
 
 import math
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.utils import Bunch, check_random_state
 from torch.nn import functional as F
 from tqdm.auto import trange
 
+from skecog._parameters import count, within
 from skecog.images import read_images
 
 from ._target import select_target
@@ -114,10 +114,8 @@ def _transform(
 
 
 def _check_settings(n_steps: Any, rate: float, jitter: float, rotation: float, scale: Any) -> None:
-    if not isinstance(n_steps, Integral) or int(n_steps) < 1:
-        raise ValueError(f"n_steps={n_steps!r} must be a positive integer.")
+    count("n_steps", n_steps)
     for name, value in (("learning_rate", rate), ("jitter", jitter), ("rotation", rotation)):
-        if not 0 <= value < math.inf:
-            raise ValueError(f"{name}={value!r} must be a number of at least 0.")
+        within(name, value, 0, ends="[)")
     if np.shape(scale) != (2,) or not 0 < scale[0] <= scale[1]:
         raise ValueError(f"scale={scale!r} must be (least, greatest), both positive.")

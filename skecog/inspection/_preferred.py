@@ -1,11 +1,11 @@
 """The given images that a model responds to most and least."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch
 
+from skecog._parameters import count
 from skecog.images import read_images
 
 from ._target import select_target
@@ -48,16 +48,15 @@ def preferred_images(model: Any, images: Any, target: Any = None, *, n_images: i
     >>> bool(preferred_images(model, images, 0).highest[0] == images[..., 0].argmax())
     True
     """
-    if not isinstance(n_images, Integral) or n_images < 1:
-        raise ValueError(f"n_images={n_images!r} must be a positive integer.")
+    count("n_images", n_images)
     chosen = select_target(model, target)
     features = chosen.features
     given = read_images(images, image_shape=features.image_shape, value_range=features.value_range)
     distinct, index = given.distinct()
     predictions = chosen.predict(distinct)
     rising = np.unique(index, return_index=True)[1][np.argsort(predictions, kind="stable")]
-    count = min(n_images, max(len(rising) // 2, 1))
-    result = Bunch(highest=rising[::-1][:count], lowest=rising[:count])
+    n_each = min(n_images, max(len(rising) // 2, 1))
+    result = Bunch(highest=rising[::-1][:n_each], lowest=rising[:n_each])
     for end in ("highest", "lowest"):
         result[f"{end}_images"] = given.take(result[end]).stack(features.image_size_, 3)
     result.predictions = predictions[index]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skecog._parallel import blas_threads
+from skecog._parameters import count, one_of, within
 from skecog.model_selection import repeat_groups, validation_split
 from skecog.nn import NetworkEstimator, Rows
 from skecog.nn.imaging import ReconstructionNet
@@ -312,25 +312,18 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         return made if self.value_range is None else made.clip(0, 1, out=made)
 
     def _check_params(self) -> None:
-        for name, choices in (("loss", LOSSES), ("architecture", ARCHITECTURES)):
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name}={getattr(self, name)!r} must be one of {choices}.")
-        weights = ("l1_weight", "vgg_weight", "adversarial_weight", "penalty_weight")
-        limits: dict[str, tuple[type, float, float]] = {
-            **dict.fromkeys((*weights, "learning_rate"), (Real, 0, np.inf)),
-            "contrast": (Real, 0, 1),
-            "validation_fraction": (Real, 0, 0.9),
-            "width": (Integral, 1, np.inf),
-            "patience": (Integral, 1, np.inf),
-            "min_epochs": (Integral, 0, self.max_epochs),
-        }
-        for name, (kind, low, high) in limits.items():
-            value = getattr(self, name)
-            if value is None and name in ("patience", "min_epochs"):
-                continue
-            if not (isinstance(value, kind) and low <= value <= high):  # type: ignore[operator]
-                what = "a whole number" if kind is Integral else "a number"
-                raise ValueError(f"{name}={value!r}. Pass {what} from {low} to {high}.")
+        one_of("loss", self.loss, LOSSES)
+        one_of("architecture", self.architecture, ARCHITECTURES)
+        for name in ("l1_weight", "vgg_weight", "adversarial_weight", "penalty_weight"):
+            within(name, getattr(self, name), 0)
+        within("learning_rate", self.learning_rate, 0)
+        within("contrast", self.contrast, 0, 1)
+        within("validation_fraction", self.validation_fraction, 0, 0.9)
+        count("width", self.width)
+        if self.patience is not None:
+            count("patience", self.patience)
+        if self.min_epochs is not None:
+            within("min_epochs", count("min_epochs", self.min_epochs, 0), 0, self.max_epochs)
         if np.shape(self.betas) != (2,) or not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError(f"betas={self.betas!r}. Pass two numbers from 0 to below 1.")
 
