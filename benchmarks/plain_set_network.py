@@ -39,16 +39,29 @@ class PlainSetNetwork(nn.Module):
         return self
 
 
-def train_epoch(X: np.ndarray, y: np.ndarray, batch_size: int) -> PlainSetNetwork:
+def mixed_precision(device: str) -> torch.autocast:
+    """bfloat16 on CUDA, as skecog trains there."""
+    return torch.autocast("cuda", torch.bfloat16, enabled=torch.device(device).type == "cuda")
+
+
+def train_epoch(
+    X: np.ndarray, y: np.ndarray, batch_size: int, device: str = "cpu"
+) -> PlainSetNetwork:
     """Train on four fifths of the trials, and validate on the rest."""
-    x, target, n_valid = torch.from_numpy(X), torch.from_numpy(y), len(X) // 5
-    network = PlainSetNetwork(X.shape[2], int(y.max()) + 1)
+    x, target = (torch.from_numpy(values).to(device) for values in (X, y))
+    network, n_valid = PlainSetNetwork(X.shape[2], int(y.max()) + 1).to(device), len(X) // 5
     optimizer = torch.optim.Adam(network.parameters(), 1e-4, weight_decay=1e-4)
-    for rows in (n_valid + torch.randperm(len(X) - n_valid)).split(batch_size):
+
+    def loss(rows: torch.Tensor) -> torch.Tensor:
+        with mixed_precision(device):
+            return nn.functional.cross_entropy(network(x[rows]), target[rows])
+
+    for rows in (n_valid + torch.randperm(len(X) - n_valid, device=device)).split(batch_size):
         optimizer.zero_grad()
-        nn.functional.cross_entropy(network(x[rows]), target[rows]).backward()
+        loss(rows).backward()
         optimizer.step()
+    network.eval()
     with torch.no_grad():
-        for rows in torch.arange(n_valid).split(batch_size):
-            nn.functional.cross_entropy(network.eval()(x[rows]), target[rows])
-    return network
+        for rows in torch.arange(n_valid, device=device).split(batch_size):
+            loss(rows)
+    return network.cpu()

@@ -1,15 +1,23 @@
-"""SetDecoder: the thesis's network against plain torch, and the default's fit and latency."""
+"""SetDecoder beside the same networks in plain torch, and PerSubject beside a loop."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import torch
+from sklearn.base import clone
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV, KFold
 
 import skecog as se
 
+from .. import harness
 from ..harness import Case, relative_error
+from ..plain_decoder import PlainPredictor, train
 from ..plain_set_network import PlainSetNetwork, train_epoch
+
+ON_DEVICE = True
+QUIET = {"device": "cpu", "verbose": False, "random_state": 0}
 
 
 def noise(n: int, *shape: int) -> tuple[np.ndarray, np.ndarray]:
@@ -17,6 +25,14 @@ def noise(n: int, *shape: int) -> tuple[np.ndarray, np.ndarray]:
     X = np.random.default_rng(0).standard_normal((n, *shape), np.float32)
     X[1::2] = 1.02 * X[1::2] + 0.02
     return X, np.arange(n) % 2
+
+
+def as_form(X: np.ndarray, form: str):
+    if form == "array":
+        return X
+    names = [f"G{i}" for i in range(X.shape[1])]
+    labelled = se.as_trials(X, sfreq=1000, tmin=0, channels=names, subject="A")
+    return labelled if form == "labelled" else se.io.to_epochs(labelled)
 
 
 def same_weights_error(X: np.ndarray, ours: se.SetDecoder, plain: PlainSetNetwork) -> float:
@@ -28,35 +44,89 @@ def same_weights_error(X: np.ndarray, ours: se.SetDecoder, plain: PlainSetNetwor
         return relative_error(network(x[:, :, None], present, present.long()), expected)
 
 
-def cases(quick: bool) -> Iterator[Case]:
-    se.SetDecoder.from_thesis(max_epochs=1).fit(*noise(10, 2, 8))  # torch's one-off imports
-    n = 10 if quick else 40
+def same_decoder_error(X: np.ndarray, form: str, ours, _) -> float:
+    """Likewise for the default network, with the same statistics too."""
+    ours = getattr(ours, "best_estimator_", ours)
+    expected = PlainPredictor(ours).predict_proba(X[:4])
+    return relative_error(ours.predict_proba(as_form(X[:4], form)), expected)
+
+
+def thesis_rows(quick: bool) -> Iterator[Case]:
+    device = harness.DEVICE or "cpu"
+    # Plain torch needs 15 GB for the thesis's batch of 128 trials, and on a CPU is faster with 8.
+    scale = 1 if device == "cpu" else 16
     for channels, samples in [(128, 300), (4, 384)]:
-        X, y = noise(n * (1 if channels > 4 else 16), channels, samples)
-        # Plain torch needs 15 GB for the thesis's batch of 128 trials, and is faster with 8.
-        thesis = se.SetDecoder.from_thesis(
-            max_epochs=1, batch_size=1024 // channels, device="cpu", verbose=False
-        )
+        X, y = noise(scale * (10 if quick else 40) * (1 if channels > 4 else 16), channels, samples)
+        size = scale * 1024 // channels
+        thesis = se.SetDecoder.from_thesis(max_epochs=1, batch_size=size, **QUIET)
         yield Case(
             "SetDecoder.from_thesis, 1 epoch",
             f"{len(X)} trials x {channels} ch x {samples} samples",
-            partial(thesis.fit, X, y),
-            {"plain torch": partial(train_epoch, X, y, thesis.batch_size)},
+            partial(thesis.set_params(device=device).fit, X, y),
+            {"plain torch": partial(train_epoch, X, y, size, device)},
             partial(same_weights_error, X),
             target=2,
         )
-    shapes = [(100 if quick else 500, 128, 300), (500, 4, 384)]
-    for n, channels, samples in shapes + ([] if quick else [(60, 256, 10_000)]):
-        X, y = noise(n, channels, samples)
-        decoder = se.SetDecoder(max_epochs=10, device="cpu", verbose=False, random_state=0)
-        shape = f"{channels} ch x {samples} samples"
-        yield Case("SetDecoder.fit, 10 epochs", f"{n} trials x {shape}", partial(decoder.fit, X, y))
-        names = [f"G{i}" for i in range(channels)]
-        labelled = se.as_trials(X[:20], sfreq=1000, tmin=0, channels=names, subject="A")
-        fitted = se.SetDecoder(max_epochs=1, device="cpu", verbose=False, random_state=0).fit(
-            labelled, y[:20]
-        )
-        for form, trial in {"array": X[:1], "labelled": labelled[:1]}.items():
-            yield Case(
-                "SetDecoder.predict", f"1 trial x {shape}, {form}", partial(fitted.predict, trial)
-            )
+
+
+def default_rows(n: int, channels: int, samples: int, form: str) -> Iterator[Case]:
+    X, y = noise(n, channels, samples)
+    given, shape = as_form(X, form), f"{channels} ch x {samples} samples, {form}"
+    decoder, data = se.SetDecoder(max_epochs=10, **QUIET), f"{n} trials x {shape}"
+    yield Case("SetDecoder.fit, 10 epochs", data, partial(decoder.fit, given, y))
+    alone = clone(decoder).set_params(linear_path=False)
+    peer, error = {"plain torch": partial(train, X, y, 10)}, partial(same_decoder_error, X, form)
+    yield Case("SetDecoder.fit, network alone", data, partial(alone.fit, given, y), peer, error)
+
+    decoder = decoder if hasattr(decoder, "net_") else decoder.fit(given, y)
+    # Halfway between the classes: the training trials get probabilities of 0 and 1.
+    plain, new = PlainPredictor(decoder), (X + np.roll(X, 1, axis=0))[:, ::-1] / 2**0.5
+    for count in (1, n):
+        ours = partial(decoder.predict_proba, as_form(new[:count], form))
+        peer = {"plain torch": partial(plain.predict_proba, new[:count])}
+        yield Case("SetDecoder.predict", f"{count} x {shape}", ours, peer)
+
+
+def search_row(n: int) -> Case:
+    X, y = noise(n, 32, 300)
+    rates, folds = [1e-3, 3e-3], KFold(2)
+    decoder = se.SetDecoder(linear_path=False, max_epochs=10, **QUIET)
+    search = GridSearchCV(decoder, {"learning_rate": rates}, cv=folds)
+    fits = [(rows, rate) for rows, _ in folds.split(X) for rate in rates] + [(np.arange(n), 3e-3)]
+    return Case(
+        "SetDecoder in GridSearchCV",
+        f"{n} trials x 32 ch x 300, 2 folds x 2 rates, no linear path",
+        partial(search.fit, as_form(X, "labelled"), y),
+        {"plain torch": lambda: [train(X[rows], y[rows], 10, rate) for rows, rate in fits]},
+        partial(same_decoder_error, X, "labelled"),
+    )
+
+
+def per_subject_rows(n: int) -> Iterator[Case]:
+    parts = {f"S{i}": noise(n, 100 + 10 * i)[0] for i in range(5)}
+    both, y = se.stack_subjects(parts), np.arange(5 * n) % 2
+    model, data = se.PerSubject(RidgeClassifier()), f"5 subjects x {n} trials x 120 ch"
+
+    def own(name: str):
+        return both[both.subject == name].dropna("channel")
+
+    def by_hand() -> np.ndarray:
+        trials = map(own, parts)
+        return np.concatenate([RidgeClassifier().fit(X, y[:n]).predict(X) for X in trials])
+
+    ours, peer = (lambda: model.fit(both, y).predict(both)), {"a loop, xarray": by_hand}
+    yield Case("PerSubject fit + predict", data, ours, peer)
+
+
+def cases(quick: bool) -> Iterator[Case]:
+    se.SetDecoder.from_thesis(max_epochs=1).fit(*noise(10, 2, 8))  # torch's one-off imports
+    yield from thesis_rows(quick)
+    if harness.DEVICE:
+        return
+    shapes = [(100 if quick else 500, 128, 300, "labelled"), (500, 4, 384, "array")]
+    if not quick:
+        shapes += [(100, 128, 300, "Epochs"), (60, 256, 10_000, "array")]
+    for shape in shapes:
+        yield from default_rows(*shape)
+    yield search_row(100 if quick else 500)
+    yield from per_subject_rows(200 if quick else 2000)

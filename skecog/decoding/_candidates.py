@@ -8,7 +8,7 @@ import numpy as np
 from .._parallel import thread_map
 from ._classifiers import Linear, discriminant, logistic
 from ._covariance import measure, share_temporal_noise
-from ._features import Scaling
+from ._features import Features, Scaling
 from ._prior import learn_priors
 from ._roster import Source
 from ._splits import Split
@@ -56,8 +56,8 @@ class ViewReader:
 
     def _compute(self, rows: np.ndarray) -> np.ndarray:
         subject = self.source.subjects[rows[0]]
-        batch = self.source.read(rows).arrange(self.source.roster.numbers(subject))
-        return self.scaling.features(self.view, batch, subject)
+        features = Features(self.scaling, self.source.read(rows))
+        return features.of_subject(self.view, subject, self.source.roster.numbers(subject))
 
 
 def fit_candidates(

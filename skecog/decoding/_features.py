@@ -8,8 +8,9 @@ from functools import lru_cache
 import numpy as np
 import scipy.fft
 
+from .._parallel import blas_threads, thread_map
 from ._covariance import MAX_CHANNELS, inverse_root, shrink
-from ._roster import Batch, Source
+from ._roster import SHARED, Batch, Source
 
 # "damped" is the waveform divided by its variance, so that trials with artefacts count less.
 # "local power" is the power after decorrelating the channels, which removes what they share.
@@ -19,6 +20,7 @@ _MAX_BINS, _MAX_FEATURES = 64, 320
 _WINDOWS = 7  # each a quarter of the trial, overlapping by half
 _LIMIT = 4  # robust standard deviations
 _SAMPLE_VALUES, _SAMPLE_TRIALS = 2**22, 32
+_CACHED_VALUES = 2**17  # what stays in the processor's cache
 
 # Returns the statistic called `name`, of shape (channel, ...): either `measure(values)`, or the
 # value stored in fitting. One description of the steps thus serves both.
@@ -45,35 +47,23 @@ class Scaling:
 
     @classmethod
     def shared(cls, source: Source, views: tuple[str, ...]) -> "Scaling":
-        """Measure all channels as if they were one electrode."""
-        batch = source.read(_sample(source, np.arange(len(source))))
+        """Measure all channels as if they were one electrode, in the network's views."""
+        batch = _sample(source, np.arange(len(source)))
         values = batch.values[batch.present if batch.present.any() else ~batch.present][:, None]
-        return cls(_measure(values, np.ones((len(values), 1), bool), views)[0], [])
+        return cls(_measure(values, np.ones((len(values), 1), bool), views[::2])[0], [])
 
     def extend(self, source: Source, views: tuple[str, ...]) -> "Scaling":
         """Add the electrodes of the roster's subjects that have not been measured yet."""
         tables, whiteners = [self.tables], list(self.whiteners)
         for subject in range(len(whiteners), len(source.roster.subjects)):
-            batch = source.read(_sample(source, np.flatnonzero(source.subjects == subject)))
-            own = _measure(*batch.arrange(source.roster.numbers(subject))[:2], views)
+            batch = _sample(source, np.flatnonzero(source.subjects == subject))
+            own = _measure(*batch.arrange(subject, source.roster.numbers(subject))[:2], views)
             tables.append(own[0])
             whiteners.append(own[1])
-        joined = {name: np.concatenate([table[name] for table in tables]) for name in self.tables}
+        # The other views serve known electrodes alone, so their row 0 is blank.
+        tables[0] = {name: np.zeros_like(rows[:1]) for name, rows in tables[-1].items()} | tables[0]
+        joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
         return Scaling(joined, whiteners)
-
-    def signals(self, batch: Batch) -> np.ndarray:
-        """The values in robust standard deviations."""
-        return _standardise(batch.values, batch.present, self._stored(batch))
-
-    def features(self, view: str, batch: Batch, subject: int | None = None) -> np.ndarray:
-        """``(trial, channel, freq, time)`` features.
-
-        With `subject`, whose electrodes the batch has in order, absent channels are filled in
-        from the others.
-        """
-        whiteners = {} if subject is None else self.whiteners[subject]
-        features = _view(view, self.signals(batch), batch.present, self._stored(batch), whiteners)
-        return _impute(features, batch.present, whiteners.get(view))
 
     def relative_sizes(self, batch: Batch) -> np.ndarray:
         """Each trial's magnitude over that of the training trials. Empty trials are left out."""
@@ -82,13 +72,57 @@ class Scaling:
         expected = ((np.abs(offset) * gain + 1) * batch.present[..., None]).sum(axis=(1, 2))
         return found[found > 0] / expected[found > 0]
 
+
+class Features:
+    """The views of a batch as ``(trial, channel, freq, time)``, each computed once."""
+
+    def __init__(self, scaling: Scaling, batch: Batch) -> None:
+        self.scaling, self.batch = scaling, batch
+        self._views: dict[str, np.ndarray] = {}
+
+    def signals(self) -> np.ndarray:
+        """The values in robust standard deviations."""
+        return self._once(
+            "signals", lambda: _standardise(*self.batch[:2], self._stored(self.batch))
+        )
+
+    def anonymous(self, trials: np.ndarray | bool) -> "Features":
+        """The views as they are if these trials' electrodes are unknown."""
+        electrode = np.where(np.reshape(trials, (-1, 1)), SHARED, self.batch.electrode)
+        if (electrode == self.batch.electrode).all():
+            return self
+        return Features(self.scaling, self.batch._replace(electrode=electrode))
+
+    def of_channels(self, view: str) -> np.ndarray:
+        """A view that describes each channel on its own."""
+        is_power, batch = view.endswith("power"), self.batch
+        values = self.signals() if is_power else self._once("bins", lambda: _bin(self.signals()))
+        return self._once(view, lambda: _view(view, values, batch.present, self._stored(batch), {}))
+
+    def of_subject(self, view: str, subject: int, numbers: np.ndarray) -> np.ndarray:
+        """The subject's trials and electrodes `numbers`, with absent ones filled in from others."""
+        whiteners, joint = self.scaling.whiteners[subject], view == "local power"
+        values = self.signals() if joint else self.of_channels(view)
+        own = self.batch._replace(values=values).arrange(subject, numbers)
+        x = _view(view, *own[:2], self._stored(own), whiteners) if joint else own.values
+        return _impute(x, own.present, whiteners.get(view))
+
+    def _once(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        if name not in self._views:  # not cached_property, whose lock all threads would share
+            self._views[name] = compute()
+        return self._views[name]
+
     def _stored(self, batch: Batch) -> Statistic:
-        return lambda name, *_: self.tables[name][batch.electrode]
+        # Trials mostly share their electrodes, and then one row of each statistic serves them all.
+        alike = (batch.electrode == batch.electrode[0]).all()
+        electrode = batch.electrode[:1] if alike else batch.electrode
+        return lambda name, *_: self.scaling.tables[name][electrode]
 
 
-def _sample(source: Source, rows: np.ndarray) -> np.ndarray:
+def _sample(source: Source, rows: np.ndarray) -> Batch:
     size = _SAMPLE_VALUES // math.prod(source.trials.layout.shape)
-    return source.sample(rows, max(size, _SAMPLE_TRIALS))
+    with blas_threads(1):  # its threads would go on spinning, and stall those that follow
+        return source.read(source.sample(rows, max(size, _SAMPLE_TRIALS)))
 
 
 def _measure(
@@ -105,19 +139,23 @@ def _measure(
         return table[name]
 
     signals = _standardise(values, present, statistic)
-    whiteners, affordable = {}, n_channels <= MAX_CHANNELS
-    if "local power" in views and affordable:
-        # Differences in time, so that the slowest drifts do not decide for all bands.
-        whiteners["signals"] = _whitener(np.diff(signals))
-    for view in views:
-        features = _view(view, signals, present, statistic, whiteners)
-        if affordable:
+    whiteners: dict[str, np.ndarray] = {}
+
+    def measure(view: str) -> None:
+        if view == "local power" and n_channels <= MAX_CHANNELS:
+            # Differences in time, so that the slowest drifts do not decide for all bands.
+            whiteners["signals"] = _whitener(np.diff(signals))
+        values = signals if view.endswith("power") else _bin(signals)
+        features = _view(view, values, present, statistic, whiteners)
+        if n_channels <= MAX_CHANNELS:
             whiteners[view] = _whitener(features)
-    return table, whiteners
+
+    list(thread_map(measure, views[::-1]))  # the slowest first
+    return dict(sorted(table.items())), dict(sorted(whiteners.items()))
 
 
 def _standardise(values: np.ndarray, present: np.ndarray, statistic: Statistic) -> np.ndarray:
-    values = values - statistic("offset", lambda v: np.median(v, axis=(0, 3))[..., None], values)
+    values = values - statistic("offset", _offset, values)
     values *= statistic("gain", lambda v: _inverse(_spread(v)), values) * present[..., None, None]
     return values
 
@@ -129,6 +167,8 @@ def _view(
     statistic: Statistic,
     whiteners: dict[str, np.ndarray],
 ) -> np.ndarray:
+    """`signals` come binned for the waveforms, and at their full rate for the powers."""
+
     def own(name: str, measure: Callable, values: np.ndarray) -> np.ndarray:
         return statistic(f"{view} {name}", measure, values)
 
@@ -137,18 +177,29 @@ def _view(
         signals = (whiteners["signals"] @ filled[:, :, 0])[:, :, None]
     if view.endswith("power"):
         power = _band_power(signals[:, :, 0])
-        x = np.log(power + own("floor", _floor, power))
+        x = np.log(np.add(power, own("floor", _floor, power), order="C"))
     else:
-        x = _bin(signals)
-    x -= own("median", lambda v: np.median(v, axis=0), x)
+        x = signals.copy()
+    x -= own("median", _median, x)
     if view == "damped":
         variance = np.square(x).mean(axis=(2, 3), keepdims=True)
         x /= 1 + variance * own("precision", lambda v: _inverse(_typical(v)), variance)
     limit = own("limit", _limit, x)
-    np.clip(x, -limit, limit, out=x)
+    np.maximum(np.minimum(x, limit, out=x), -limit, out=x)
     x -= own("mean", lambda v: v.mean(axis=0), x)
     x *= own("gain", lambda v: _inverse(v.std(axis=(0, 3))[..., None]), x)
-    return x * present[..., None, None]
+    x[~present] = 0
+    return x
+
+
+def _median(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    """By sorting, which is vectorised and several times as fast as NumPy's own median."""
+    n = values.shape[axis]
+    return np.sort(values, axis).take([(n - 1) // 2, n // 2], axis).mean(axis)
+
+
+def _offset(values: np.ndarray) -> np.ndarray:
+    return _median(np.moveaxis(values, 0, 2).reshape(*values.shape[1:3], -1), axis=2)[..., None]
 
 
 def _spread(centred: np.ndarray) -> np.ndarray:
@@ -158,7 +209,7 @@ def _spread(centred: np.ndarray) -> np.ndarray:
 
 def _typical(sizes: np.ndarray) -> np.ndarray:
     """The median over trials, kept above 0 where most trials are empty."""
-    return np.maximum(np.median(sizes, axis=0), 0.1 * sizes.mean(axis=0))
+    return np.maximum(_median(sizes), 0.1 * sizes.mean(axis=0))
 
 
 def _floor(power: np.ndarray) -> np.ndarray:
@@ -198,13 +249,19 @@ def _band_power(signals: np.ndarray) -> np.ndarray:
     """Power in half-octave bands and overlapping windows: ``(trial, channel, band, window)``."""
     length = signals.shape[-1] // 4
     starts = np.linspace(0, signals.shape[-1] - length, _WINDOWS).round().astype(int)
-    windows = np.lib.stride_tricks.sliding_window_view(signals, length, axis=-1)[:, :, starts]
-    windows -= windows.mean(axis=-1, keepdims=True)
-    windows *= np.hanning(length + 2)[1:-1].astype(windows.dtype)
-    spectra = scipy.fft.rfft(windows, scipy.fft.next_fast_len(length, real=True))
-    parts = np.square(np.ascontiguousarray(spectra).view(windows.dtype))
-    bands = _band_matrix(spectra.shape[-1])
-    return (parts.reshape(-1, len(bands)) @ bands).reshape(*parts.shape[:3], -1).mT
+    n_fft, taper = scipy.fft.next_fast_len(length, real=True), np.hanning(length + 2)[1:-1]
+    series, bands = signals.reshape(-1, signals.shape[-1]), _band_matrix(n_fft // 2 + 1)
+    views = np.lib.stride_tricks.sliding_window_view(series, length, axis=-1)
+    power = np.empty((len(series) * _WINDOWS, bands.shape[1]), signals.dtype)
+    step = max(_CACHED_VALUES // (length * _WINDOWS), 1)
+    for first in range(0, len(series), step):
+        windows = views[np.arange(len(series))[first : first + step, None], starts]
+        windows = windows.reshape(-1, length)
+        windows -= (windows @ np.ones(length, windows.dtype) / length)[:, None]
+        windows *= taper.astype(windows.dtype)
+        parts = scipy.fft.rfft(windows, n_fft).view(windows.dtype)
+        power[first * _WINDOWS :][: len(parts)] = np.square(parts, out=parts) @ bands
+    return power.reshape(*signals.shape[:2], _WINDOWS, -1).mT
 
 
 @lru_cache(maxsize=8)

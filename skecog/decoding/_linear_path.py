@@ -8,8 +8,8 @@ from tqdm.auto import tqdm
 
 from ._candidates import N_MODELS, Temporal, ViewReader, fit_candidates
 from ._classifiers import Linear, expected_frequencies, stack, weighted_sum
-from ._features import Scaling, views_for
-from ._roster import Batch, Roster, Source
+from ._features import Features, Scaling, views_for
+from ._roster import Roster, Source
 from ._splits import Split
 
 # How firmly weights are held: all subjects' to an even start, each subject's to those of all,
@@ -44,17 +44,20 @@ class LinearPath:
     temporal: dict[str, Temporal] = field(default_factory=dict)
     weights: np.ndarray | None = None
 
-    def logits(
-        self, network: np.ndarray, batch: Batch, roster: Roster, scaling: Scaling, shift: np.ndarray
-    ) -> np.ndarray:
-        """Add the linear evidence to the `network`'s, or else the overall class frequencies."""
-        logits = network + shift
-        for subject in set(batch.subject.tolist()) & self.subjects.keys():
-            model, rows = self.subjects[subject], batch.subject == subject
-            own = batch.take(rows).arrange(roster.numbers(subject))
-            evidence = _evidence(model.linear, own, subject, scaling)
-            logits[rows] = model.frequencies + evidence + model.network_weight * network[rows]
-        return logits
+    def terms(
+        self, features: Features, roster: Roster, frequencies: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each trial's logits without the network, and the weight of the network's evidence.
+
+        A subject without a model gets the overall class `frequencies`, and the network in full.
+        """
+        subjects = features.batch.subject
+        logits, weights = np.tile(frequencies, (len(subjects), 1)), np.ones((len(subjects), 1))
+        for subject in set(subjects.tolist()) & self.subjects.keys():
+            model, rows = self.subjects[subject], subjects == subject
+            logits[rows] = model.frequencies + _evidence(model.linear, features, subject, roster)
+            weights[rows] = model.network_weight
+        return logits, weights
 
     @classmethod
     def fit(cls, data: Training, network: np.ndarray) -> "LinearPath":
@@ -86,8 +89,8 @@ class LinearPath:
             borrowed = self._of_same_montage(source.roster, subject)
             from_others = np.zeros_like(network)
             for rows in source.split(np.flatnonzero(source.subjects == subject)):
-                own = source.read(rows).arrange(source.roster.numbers(subject))
-                from_others[rows] = _evidence(borrowed, own, subject, scaling)
+                features = Features(scaling, source.read(rows))
+                from_others[rows] = _evidence(borrowed, features, subject, source.roster)
             evidence = np.dstack([fitted.evidence, from_others[fitted.rows], network[fitted.rows]])
             weights = fitted.stack(evidence, np.append(start, [0, 0]), _NETWORK_INERTIA, subject)
             subjects[subject] = model = fitted.model(subject, weights[:-2], weights[-1])
@@ -145,7 +148,8 @@ class _Fit:
 
 
 def _evidence(
-    models: dict[str, Linear], batch: Batch, subject: int, scaling: Scaling
+    models: dict[str, Linear], features: Features, subject: int, roster: Roster
 ) -> np.ndarray | int:
     used = {view: model for view, model in models.items() if model.coef.any()}
-    return sum(model(scaling.features(view, batch, subject)) for view, model in used.items())
+    numbers = roster.numbers(subject)
+    return sum(model(features.of_subject(view, subject, numbers)) for view, model in used.items())

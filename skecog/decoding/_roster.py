@@ -1,21 +1,24 @@
 """Tell which subject and which electrodes a trial comes from, and read trials in batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .._parallel import blas_threads, thread_map
 from ..trials import Trials, find_absent
 
 SHARED = 0  # the number of every electrode that the decoder has not seen
 UNSEEN = -1  # the number of every subject that it has not seen
 
-_BATCH_VALUES = 2**20
+_BATCH_VALUES, _TASK_VALUES = 2**20, 2**18
+_AT_ONCE = 16  # tasks that threads work on while the caller waits
 
 Names = tuple[str, ...]
+T = TypeVar("T")
 
 
 @dataclass
@@ -75,7 +78,7 @@ class Roster:
                 return matched
         if width < len(own):
             return np.full(width, SHARED)
-        return np.pad(numbers, (0, width - len(own)), constant_values=SHARED)
+        return np.append(numbers, np.full(width - len(own), SHARED))
 
     def _recognise(self, possible: list[int], names: Names | None, present: np.ndarray) -> int:
         """The one subject among `possible` whose electrodes these are."""
@@ -104,18 +107,16 @@ class Batch(NamedTuple):
     electrode: np.ndarray  # (trial, channel)
     subject: np.ndarray  # (trial,)
 
-    def take(self, rows: np.ndarray) -> "Batch":
-        return Batch(*(part[rows] for part in self))
-
-    def arrange(self, numbers: np.ndarray) -> "Batch":
-        """One subject's trials, with the electrodes `numbers` in order and no others."""
-        n = len(self.values)
-        trial, channel = np.nonzero(self.present & (self.electrode != SHARED))
-        place = trial, self.electrode[trial, channel] - numbers[0]
-        values = np.zeros((n, len(numbers), *self.values.shape[2:]), self.values.dtype)
-        present = np.zeros((n, len(numbers)), bool)
-        values[place], present[place] = self.values[trial, channel], True
-        return Batch(values, present, numbers[None], self.subject)
+    def arrange(self, subject: int, numbers: np.ndarray) -> "Batch":
+        """A copy of one subject's trials, with the electrodes `numbers` in order and no others."""
+        rows = np.flatnonzero(self.subject == subject)
+        trial, channel = np.nonzero((self.present & (self.electrode != SHARED))[rows])
+        present, origin = (np.zeros((len(rows), len(numbers)), kind) for kind in (bool, int))
+        place = trial, self.electrode[rows[trial], channel] - numbers[0]
+        present[place], origin[place] = True, channel
+        values = self.values[rows[:, None], origin]
+        values[~present] = 0
+        return Batch(values, present, numbers[None], self.subject[rows])
 
 
 class Source:
@@ -135,13 +136,26 @@ class Source:
     @cached_property
     def subjects(self) -> np.ndarray:
         """Each trial's subject. This reads, and so checks, all the data."""
-        return np.concatenate([self.read(rows).subject for rows in self.split()])
+        return np.concatenate(list(self.map(lambda batch: batch.subject)))
 
-    def split(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
+    def split(
+        self, rows: np.ndarray | None = None, n_values: int = _BATCH_VALUES
+    ) -> list[np.ndarray]:
         """Cut `rows`, or all trials, into batches of a few megabytes."""
         rows = np.arange(len(self)) if rows is None else rows
-        size = max(_BATCH_VALUES // math.prod(self.trials.layout.shape), 1)
+        size = max(n_values // math.prod(self.trials.layout.shape), 1)
         return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def map(self, function: Callable[[Batch], T], rows: np.ndarray | None = None) -> Iterator[T]:
+        """Apply `function` to batches on all cores, which are idle whenever a result is yielded."""
+
+        def task(part: np.ndarray) -> T:
+            with blas_threads(1):  # its threads would go on spinning, and stall torch's
+                return function(self.read(part))
+
+        parts = self.split(rows, _TASK_VALUES)
+        for start in range(0, len(parts), _AT_ONCE):
+            yield from list(thread_map(task, parts[start : start + _AT_ONCE]))
 
     def sample(self, rows: np.ndarray, size: int) -> np.ndarray:
         """At most `size` of `rows`, the same on every call."""

@@ -1,7 +1,7 @@
 """One classifier for subjects with different electrodes."""
 
 import warnings
-from functools import partial
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from ..nn import ChannelMLP, ChannelTCN, NetworkEstimator, Rows, SetNetwork
 from ._checks import check_labels, check_parameters, check_trials, warn_of_other_units
 from ._classifiers import Linear, log_frequencies
-from ._features import Scaling, views_for
+from ._features import Features, Scaling, views_for
 from ._linear_path import LinearPath, SubjectModel, Training
-from ._network import ClassifierNet, Feed, inference
-from ._roster import UNSEEN, Roster, Source
+from ._network import ClassifierNet, Feed, Inputs, infer, network_input
+from ._roster import UNSEEN, Batch, Roster, Source
 from ._splits import Split, inner_splits
 
 _THESIS: dict[str, Any] = {
@@ -296,12 +296,17 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
             Probabilities, in the order of `classes_`.
         """
         source, logits, sizes, n_unseen = self._source(X), [], [], 0
-        with self._inference(self.scaling_) as run:
-            for batch in map(source.read, source.split()):
-                known = batch, self.roster_, self.scaling_, self.frequencies_
-                logits.append(self.linear_path_.logits(run(batch) - self.frequencies_, *known))
-                n_unseen += int((batch.subject == UNSEEN).sum())
-                sizes.append(self.scaling_.relative_sizes(batch))
+
+        def describe(batch: Batch) -> tuple:
+            features = Features(self.scaling_, batch)
+            terms = self.linear_path_.terms(features, self.roster_, self.frequencies_)
+            sizes.append(self.scaling_.relative_sizes(batch))
+            return network_input(self, features), *terms, batch.subject
+
+        module, device = self._predictor()
+        for inputs, linear, weight, subjects in source.map(describe):
+            logits.append(linear + weight * (infer(module, device, inputs) - self.frequencies_))
+            n_unseen += int((subjects == UNSEEN).sum())
         warn_of_other_units(np.concatenate(sizes))
         if n_unseen and self.electrode_embedding:
             warnings.warn(
@@ -351,9 +356,10 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         source = self._source(X)
         layout = source.trials.layout
         maps = np.empty((len(source), layout.shape[0], layout.shape[0]), np.float32)
-        with self._inference(self.scaling_, "attention") as run:
-            for rows in source.split():
-                maps[rows] = run(source.read(rows))
+        start = 0
+        for part in self._run_network(source, None, self.scaling_, "attention"):
+            maps[start : start + len(part)] = part
+            start += len(part)
         if not layout.labelled:
             return maps
         coords = {**source.trials.coords, **layout.coords}
@@ -371,8 +377,8 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         return {name: models[i].network_weight if i in models else 1.0 for i, name in subjects}
 
     def _fit_network(self, source: Source, y: np.ndarray, split: Split, seed: int) -> None:
-        feed = self._feed(self.scaling_)
-        self.input_shape_ = tuple(feed(source.read(np.arange(1)))["x"].shape[2:])
+        feed = Feed(self, source, y)
+        self.input_shape_ = feed.shape[1:]
         self.n_embedded_ = self.roster_.n_electrodes
         halve_after = self.halve_after
         net = ClassifierNet(
@@ -385,8 +391,8 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
             patience=self.patience,
             schedule=(lambda epoch: 0.5 ** (epoch >= halve_after)) if halve_after else None,
         )
-        train = Rows(partial(feed.for_training, source, y, self.channel_dropout), split[0])
-        valid = Rows(partial(feed.for_validation, source, y), split[1]) if len(split[1]) else None
+        train = Rows(feed.for_training, split[0])
+        valid = Rows(feed.for_validation, split[1]) if len(split[1]) else None
         wiring = np.array([repr(self.roster_)])
         data = source.trials.values, y, source.subjects, source.ignored, wiring
         self._train(net, train, valid, seed=seed, data=data)
@@ -397,19 +403,21 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         shape = self.width, len(self.classes_), self.channel_mixing, self.pooling, self.n_embedded_
         return SetNetwork(front_end, *shape)
 
-    def _feed(self, scaling: Scaling) -> Feed:
-        return Feed(scaling, self.front_end, self.electrode_embedding)
-
     def _source(self, X: Any) -> Source:
         check_is_fitted(self)
         return Source(check_trials(self, X, reset=False), self.roster_, np.float64)
 
-    def _inference(self, scaling: Scaling, method: str = "__call__") -> Any:
-        return inference(*self._predictor(), self._feed(scaling), method)
+    def _run_network(
+        self, source: Source, rows: np.ndarray | None, scaling: Scaling, method: str = "__call__"
+    ) -> Iterator[np.ndarray]:
+        def describe(batch: Batch) -> Inputs:
+            return network_input(self, Features(scaling, batch))
+
+        module, device = self._predictor()
+        return (infer(module, device, inputs, method) for inputs in source.map(describe, rows))
 
     def _network_evidence(self, source: Source, rows: np.ndarray, scaling: Scaling) -> np.ndarray:
-        with self._inference(scaling) as run:
-            logits = [run(source.read(part)) for part in source.split(rows)]
+        logits = self._run_network(source, rows, scaling)
         return np.vstack([np.empty((0, len(self.classes_))), *logits]) - self.frequencies_
 
     def __sklearn_tags__(self) -> Any:

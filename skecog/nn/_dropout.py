@@ -11,16 +11,22 @@ class Dropout(nn.Module):
     one draws 64 bits for eight values.
     """
 
-    def __init__(self, probability: float, inplace: bool = False) -> None:
+    def __init__(self, probability: float) -> None:
         super().__init__()
-        self.dropped, self.inplace = min(round(256 * probability), 255), inplace
+        self.dropped = min(round(256 * probability), 255)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if not (self.training and self.dropped):
-            return x
-        factor = torch.empty_like(x)
+    @property
+    def gain(self) -> float:
+        """The factor on the values that are kept."""
+        return 256 / (256 - self.dropped) if self.training else 1
+
+    def kept(self, x: torch.Tensor) -> torch.Tensor:
+        """Random zeros and ones, of the type and layout of `x`."""
+        mask = torch.empty_like(x)
         words = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device)
         draws = words.random_(-(2**63), None).view(torch.uint8)[: x.numel()]
-        kept = draws.clamp_(self.dropped - 1, self.dropped).sub_(self.dropped - 1)
-        factor.copy_(kept.as_strided(x.shape, factor.stride())).mul_(256 / (256 - self.dropped))
-        return x.mul_(factor) if self.inplace else x * factor
+        draws.clamp_(self.dropped - 1, self.dropped).sub_(self.dropped - 1)
+        return mask.copy_(draws.as_strided(x.shape, mask.stride()))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x if self.gain == 1 else x * self.kept(x).mul_(self.gain)

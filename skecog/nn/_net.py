@@ -1,6 +1,5 @@
 """The skorch net that trains every skecog network."""
 
-import copy
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -174,18 +173,27 @@ class Net(skorch.NeuralNet):
                 torch.manual_seed(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
                 self._set_learning_rates(epoch)
                 self.notify("on_epoch_begin", **datasets)
-                self.run_single_epoch(
-                    self.get_iterator(train, True), True, "train", self.train_step
-                )
+                self._run_batches(train, "train", self.train_step)
                 if valid is not None:
-                    batches = self.get_iterator(valid, False)
-                    self.run_single_epoch(batches, False, "valid", self.validation_step)
+                    self._run_batches(valid, "valid", self.validation_step)
                 self.notify("on_epoch_end", **datasets)
                 if checkpoint is not None:
                     self._write_checkpoint(checkpoint)
                 losses = {k: v for k, v in self.history[-1].items() if k.endswith("loss")}
                 bar.set_postfix(losses, refresh=False)
                 bar.update()
+
+    def _run_batches(self, rows: Rows, prefix: str, step: Callable[[Any], Any]) -> None:
+        """Load each batch before asking for the last one's loss, which waits for a GPU."""
+        batches = iter(self.get_iterator(rows, prefix == "train"))
+        ahead = [next(batches)]
+
+        def step_and_load(batch: Any) -> Any:
+            result = step(batch)
+            ahead.append(next(batches, None))
+            return result
+
+        self.run_single_epoch(iter(ahead.pop, None), prefix == "train", prefix, step_and_load)
 
     def _initial_loss(self, valid: Rows) -> float:
         batches = self.get_iterator(valid, False)
@@ -197,7 +205,7 @@ class Net(skorch.NeuralNet):
     def _keep_if_best(self, loss: float) -> bool:
         if loss >= self.best_["loss"]:
             return False
-        weights = copy.deepcopy(self.module_.state_dict())
+        weights = {name: tensor.clone() for name, tensor in self.module_.state_dict().items()}
         self.best_ = {"epoch": len(self.history), "loss": loss, "weights": weights}
         return True
 

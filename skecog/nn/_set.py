@@ -106,12 +106,14 @@ class SetNetwork(nn.Module):
     def _embed(
         self, x: torch.Tensor, present: torch.Tensor, electrode: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        vectors = self.front_end(x[present])
+        places = present.flatten().nonzero()[:, 0]  # once, since a GPU has to be waited for
+        vectors = self.front_end(x.flatten(0, 1).index_select(0, places))
         if self.n_electrodes:
             known = electrode.where(electrode <= self.n_electrodes, 0)
-            gain, offset = self.electrodes(known[present]).chunk(2, dim=-1)
+            gain, offset = self.electrodes(known.take(places)).chunk(2, dim=-1)
             vectors = vectors * (1 + _ELECTRODE_PACE * gain) + offset
-        tokens = vectors.new_zeros(*present.shape, vectors.shape[-1]).index_put((present,), vectors)
+        tokens = vectors.new_zeros(present.numel(), vectors.shape[-1])
+        tokens = tokens.index_copy_(0, places, vectors).unflatten(0, present.shape)
         # A trial without channels keeps one empty token, so that no softmax is over nothing.
         mask = present.clone()
         mask[:, 0] |= ~present.any(1)

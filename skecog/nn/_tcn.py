@@ -1,5 +1,7 @@
 """The channel-wise temporal convolutional network of Date (2020), section 4.3.2."""
 
+from collections import OrderedDict
+
 import torch
 from torch import nn
 
@@ -35,9 +37,7 @@ class ChannelTCN(nn.Module):
     def __init__(self, n_inputs: int, n_samples: int, width: int, dropout: float) -> None:
         super().__init__()
         self.embed = _convolution(n_inputs, dilation=1)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(*_layer(dropout), *_layer(dropout)) for _ in range(_BLOCKS)
-        )
+        self.blocks = nn.ModuleList(_block(dropout) for _ in range(_BLOCKS))
         self.project = nn.Linear(_FEATURES * n_samples, width)
         self.activations = _FEATURES * n_samples
 
@@ -47,13 +47,30 @@ class ChannelTCN(nn.Module):
         hidden = self.embed(x[:, :, None]).contiguous(memory_format=torch.channels_last)
         for block in self.blocks:
             hidden = block(hidden).add_(hidden)
-        return self.project(hidden.relu().permute(0, 2, 3, 1).flatten(1))
+        return self.project(hidden.relu_().permute(0, 2, 3, 1).flatten(1))
 
 
-def _layer(dropout: float) -> list[nn.Module]:
-    # Dropout and ReLU commute, and in this order both can work in place.
-    activation = Dropout(dropout, inplace=True), nn.ReLU(inplace=True)
-    return [nn.GroupNorm(1, _FEATURES), *activation, _convolution(_FEATURES, _DILATION)]
+class _Activation(nn.GroupNorm):
+    """Layer normalisation, ReLU and dropout, in as few passes as they can take."""
+
+    def __init__(self, dropout: float) -> None:
+        super().__init__(1, _FEATURES)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        gain = self.dropout.gain
+        x = nn.functional.group_norm(x, 1, gain * self.weight, gain * self.bias)
+        if gain != 1:
+            # Hidden from autograd: the ReLU already stops the gradient wherever it gives 0.
+            x.detach().mul_(self.dropout.kept(x))
+        return x.relu_()
+
+
+def _block(dropout: float) -> nn.Sequential:
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for norm, convolution in (("0", "3"), ("4", "7")):  # their names in saved files
+        layers[norm], layers[convolution] = _Activation(dropout), _convolution(_FEATURES, _DILATION)
+    return nn.Sequential(layers)
 
 
 def _convolution(n_inputs: int, dilation: int) -> nn.Conv2d:

@@ -19,7 +19,7 @@ from skecog.decoding._classifiers import (
     stack,
 )
 from skecog.decoding._covariance import inverse_root, measure, shrink
-from skecog.decoding._features import _band_power, _bin, _impute
+from skecog.decoding._features import _band_power, _bin, _impute, _median
 from skecog.decoding._prior import Axes, Prior, learn_priors
 
 
@@ -142,3 +142,9 @@ def test_bins_keep_the_mean(n_freqs, n_times):
     binned = _bin(x)
     assert binned.size <= 320
     assert binned.mean() == pytest.approx(x.mean(), rel=1e-5)
+
+
+@given(st.integers(1, 40), st.integers(0, 1))
+def test_the_median_equals_numpys(n, axis):
+    values = np.random.default_rng(n).normal(size=(n, n + 1, 3))
+    assert_allclose(_median(values, axis), np.median(values, axis))

@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from skorch.callbacks import Callback, EpochScoring
 
 import skecog as se
+from benchmarks.plain_decoder import PlainPredictor
 from skecog.decoding import _network
 from tests.decoding.planted import CLASSES, stack, subject
 
@@ -232,6 +233,21 @@ def test_chunks_give_the_gradient_of_the_whole_batch(monkeypatch):
     monkeypatch.setitem(_network._CHUNK_ACTIVATIONS, "cpu", 1000)
     decoder.fit(*stack(n=15))
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("embedding", [True, False])
+def test_training_is_the_same_whether_or_not_its_input_is_kept(monkeypatch, embedding):
+    decoder, (X, y) = quick(electrode_embedding=embedding, linear_path=False), stack(n=15)
+    kept = decoder.fit(X, y).predict_proba(X)
+    monkeypatch.setattr(_network, "_KEPT_VALUES", 0)
+    assert_allclose(decoder.fit(X, y).predict_proba(X), kept, atol=1e-5)
+
+
+def test_predictions_equal_those_of_plain_torch():
+    X, y = np.random.default_rng(0).normal(size=(900, 8, 90)), np.arange(900) % 2
+    X[1::2, 0] = 1.2 * X[1::2, 0] + 0.1
+    decoder = quick().fit(X[:100], y[:100])
+    assert_allclose(decoder.predict_proba(X), PlainPredictor(decoder).predict_proba(X), atol=1e-4)
 
 
 def test_adapting_beats_starting_afresh_and_spares_the_earlier_subjects():

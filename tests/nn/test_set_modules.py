@@ -52,6 +52,20 @@ def test_only_the_lstm_depends_on_order(mixing):
     assert same == (mixing != "bilstm")
 
 
+def test_the_merged_activation_has_the_gradients_of_its_three_steps():
+    layer = ChannelTCN(1, 20, 8, 0.3).blocks[0][0].double()
+    x = torch.randn(3, 16, 1, 20, dtype=torch.float64, requires_grad=True)
+    torch.nn.init.normal_(layer.bias)
+    results = []
+    for run in layer, lambda x: Dropout(0.3)(torch.nn.GroupNorm.forward(layer, x).relu()):
+        with seeded(1):
+            out = run(x)
+        results.append(
+            [out, *torch.autograd.grad((out * x.detach()).sum(), [x, *layer.parameters()])]
+        )
+    torch.testing.assert_close(*results)
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_dropout_drops_its_share_independently_and_keeps_the_mean(layout):
     x = torch.ones(101, 15, 1, 99).contiguous(memory_format=layout)
