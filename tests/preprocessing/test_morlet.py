@@ -41,6 +41,16 @@ def test_equals_a_direct_convolution(sfreq, n, dtype):
         assert_allclose(ours[~edge], direct[~edge], rtol=1e-4, atol=floor)
 
 
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 2e-5), ("float64", 1e-7)])
+def test_every_stride_is_exact_to_the_gaussians_tail(dtype, error):
+    x = pink((1, 600), exponent=0).astype(dtype)
+    step = se.MorletAmplitude(np.geomspace(10, 300, 40), 5, sfreq=1000)
+    amplitudes = step.fit_transform(x)[0]
+    for ours, edge, freq in zip(amplitudes, step.edge_mask_, step.freqs_, strict=True):
+        direct = convolve(x[0].astype(float), 1000, freq, 5)
+        assert np.abs(ours - direct)[~edge].max() < error * direct.mean()
+
+
 @given(
     st.integers(20, 300),
     st.floats(0.01, 0.99),
