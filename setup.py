@@ -9,7 +9,7 @@ version = re.search(r'__version__ = "(.+)"', (here / "skecog/__init__.py").read_
 io = ["mne>=1.8", "mne-bids>=0.16", "pymatreader>=1.0"]
 cluster = ["dask[array,distributed]>=2024.12"]
 writers = ["edfio", "eeglabio", "pybv"]  # tests and examples write the files that they read
-benchmarks = [*io, "himalaya", "pyriemann", "rdata"]
+benchmarks = [*io, "himalaya", "pyriemann", "rdata", "scikit-image"]
 test = [*benchmarks, *cluster, *writers, "hypothesis", "pytest>=8", "pytest-xdist"]
 doc = [*io, *writers, "numpydoc", "pydata-sphinx-theme", "sphinx", "sphinx-gallery"]
 
@@ -39,7 +39,6 @@ setup(
         "pooch>=1.8",
         "psutil>=6",
         "safetensors>=0.4",
-        "scikit-image>=0.24",
         "scikit-learn>=1.6.1",
         "scipy>=1.14",
         "skorch>=1.1",

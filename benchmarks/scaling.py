@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 import skecog as se
 from skecog.preprocessing._wavelets import plan_bands
 
-from .harness import PeakMemory, best_time
+from .harness import PeakMemory, best_time, peak_megabytes
 
 GRID = (16, 8)
 
@@ -81,11 +81,8 @@ def growth():
 
 
 def _cost(step, X):
-    with PeakMemory() as memory:
-        result = step.transform(X)
-    working = max(memory.megabytes - result.nbytes / 1e6, 0)
-    del result
-    return best_time(lambda: step.transform(X), 0.5)[0], working
+    seconds, result = best_time(lambda: step.transform(X), 0.5)
+    return seconds, peak_megabytes(lambda: step.transform(X)) - result.nbytes / 1e6
 
 
 def limits():

@@ -51,8 +51,11 @@ def beside(values: np.ndarray, other: Array) -> Array:
 
 
 def copy_to(out: np.ndarray, values: Array) -> None:
-    """``out[...] = values``. A device transposes its own arrays, which is slow on the host."""
-    out[...] = values if isinstance(values, np.ndarray) else to_numpy(values.contiguous())
+    """``out[...] = values``. A GPU does any transposing itself, which is slow on the host."""
+    if isinstance(values, np.ndarray):
+        out[...] = values
+    else:
+        namespace(values).asarray(out).copy_(values)
 
 
 def namespace(values: Array) -> Any:

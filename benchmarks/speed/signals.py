@@ -25,7 +25,7 @@ WINDOWS = [((start + 1) / 1000, (start + 100) / 1000) for start in range(0, 401,
 class Recording:
     """Noise of one shape, in each form that users pass."""
 
-    def __init__(self, shape, n_trials, dtype="float32", form="labelled", tmin=None):
+    def __init__(self, shape, n_trials, dtype="float32", form="labelled", tmin=None, wavelets=()):
         name, n_channels, self.sfreq, seconds = shape
         size = (n_trials, n_channels, round(self.sfreq * seconds))
         self.array = np.random.default_rng(0).standard_normal(size, dtype)
@@ -40,11 +40,11 @@ class Recording:
             self.X = se.as_trials(self.array, sfreq=self.sfreq, tmin=self.tmin)
         elif form == "Epochs":
             self.X = self.epochs()
-        # The thesis's wavelets, as far as MNE accepts them.
-        default = se.MorletAmplitude(sfreq=self.sfreq).fit(self.array[:1])
-        fits = 10 * default.n_cycles_ / (2 * np.pi * default.freqs_) < seconds - 2 / self.sfreq
-        self.freqs, self.cycles = default.freqs_[fits], default.n_cycles_[fits]
-        self.edge = default.edge_mask_[fits]
+        # By default the thesis's wavelets, as far as MNE accepts them.
+        bank = se.MorletAmplitude(*wavelets, sfreq=self.sfreq).fit(self.array[:1])
+        fits = 10 * bank.n_cycles_ / (2 * np.pi * bank.freqs_) < seconds - 2 / self.sfreq
+        self.freqs, self.cycles = bank.freqs_[fits], bank.n_cycles_[fits]
+        self.edge = bank.edge_mask_[fits]
 
     def epochs(self):
         info = mne.create_info(self.array.shape[1], self.sfreq, "ecog")
@@ -156,10 +156,11 @@ def on_device(r):
         sigmas = r.cycles / (2 * np.pi * r.freqs)
         n_fft = fft.next_fast_len(x.shape[-1] + int(5 * sigmas.max() * r.sfreq), real=True)
         spectrum = torch.fft.fft(x - x.mean(-1, keepdim=True), n_fft)
-        bins = torch.fft.fftfreq(n_fft, 1 / r.sfreq, dtype=x.dtype, device=x.device)
+        bins = torch.arange(n_fft, dtype=x.dtype, device=x.device) * (r.sfreq / n_fft)
         for freq, sigma in zip(r.freqs, sigmas, strict=True):
             height = np.sqrt(2 * np.sqrt(np.pi) * sigma)
-            gain = height * torch.exp(-2 * (np.pi * sigma * (bins - freq)) ** 2)
+            gaps = (bins - freq + r.sfreq / 2) % r.sfreq - r.sfreq / 2  # the spectrum repeats
+            gain = height * torch.exp((-2 * (np.pi * sigma * gaps) ** 2).clamp(min=-30))
             yield torch.fft.ifft(spectrum * gain)[..., : x.shape[-1]].abs()
 
     def windows(amplitude):
@@ -238,3 +239,8 @@ def cases(quick):
     yield grid_search(Recording(HEADSET, 100 if quick else 400))
     if not quick:
         yield grid_search(Recording(THESIS, 12))
+        # The worst case: short wavelets are broad in frequency, which leaves little to skip.
+        for dtype in ("float32", "float64"):
+            shape = ("64 ch x 610 Hz x 2 s, 70-150 Hz", 64, 610.35, 2.0)
+            r = Recording(shape, 20, dtype, wavelets=(np.geomspace(70, 150, 8), 7))
+            yield from (chain(r, 10), morlet(r, 5))

@@ -54,7 +54,7 @@ def from_epochs(epochs: Any) -> tuple[np.ndarray, Layout, Coords]:
             "The Epochs in this list differ in channels or times. Use stack_subjects to combine "
             "different recordings."
         )
-    values = [part.get_data(slice(None), copy=False) for part in parts]
+    values = [part.get_data(copy=False) for part in parts]
     shared: Coords = {
         name: ((dim,), labels) for name, (dim, labels) in channel_coords(first.info).items()
     }

@@ -52,7 +52,7 @@ class Trials:
         return self._take_channels(self.layout.signals)
 
     def unstacked(self, name: str = "X") -> "Trials":
-        """One subject's rows of a stack, with named channels and no padding. Others pass."""
+        """One subject's rows of a stack, with its channels' labels and no padding. Others pass."""
         if "electrode" not in self.coords:
             return self
         names, subjects = self.coords["electrode"][1], self.get("subject")
@@ -62,8 +62,14 @@ class Trials:
                 "PerSubject does."
             )
         coords = {key: coord for key, coord in self.coords.items() if coord[0] == ("trial",)}
-        named = Trials(self.values, self.layout.named(names[0]), coords)
-        return named._take_channels(np.flatnonzero(names[0] != ""))
+        own: Coords = {
+            "channel" if key == "electrode" else key: (("channel",), values[0])
+            for key, (dims, values) in self.coords.items()
+            if dims == ("trial", "channel")
+        }
+        named = Trials(self.values, replace(self.layout, coords=self.layout.coords | own), coords)
+        real = names[0] != ""
+        return named if real.all() else named._take_channels(np.flatnonzero(real))
 
     def _take_channels(self, index: np.ndarray | slice) -> "Trials":
         if isinstance(index, slice):

@@ -23,6 +23,11 @@ def epochs():
     return mne.EpochsArray(rng.normal(size=(4, 3, 50)), info, tmin=-0.1, metadata=metadata)
 
 
+def test_loaded_epochs_are_not_copied():
+    epochs = mne.EpochsArray(np.ones((2, 3, 5)), mne.create_info(3, 100.0, "ecog"))
+    assert np.shares_memory(se.as_trials(epochs).values, epochs.get_data(copy=False))
+
+
 def test_an_array_is_labelled_and_not_copied(tmp_path):
     np.save(tmp_path / "x.npy", rng.normal(size=(4, 2, 10)))
     x = np.load(tmp_path / "x.npy", mmap_mode="r")
