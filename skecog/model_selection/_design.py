@@ -22,12 +22,12 @@ def find_coord(name: str, *arrays: Any) -> np.ndarray | None:
     return next((values for values in found if values is not None), None)
 
 
-def encode(ids: Any, n: int, name: str) -> np.ndarray:
-    """Number the distinct `ids` in sorted order, having checked that each trial has one."""
+def encode(ids: Any, n: int, name: str, sort: bool = True) -> np.ndarray:
+    """Number the distinct `ids`, sorted or as they appear, and check that each trial has one."""
     ids = np.asarray(ids)
     if ids.shape != (n,):
         raise ValueError(f"{name} has shape {ids.shape}, but there are {n} trials. Give one each.")
-    codes = pd.factorize(ids, sort=True)[0]
+    codes = pd.factorize(ids, sort=sort)[0]
     if (codes < 0).any():
         raise ValueError(
             f"{name} is missing (NaN or None) at trial {codes.argmin()}. "

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 _TOLERANCE = 1e-4  # of a column's spread; float32 network outputs vary by about 1e-6
 _SAMPLE = 32  # columns that nominate candidates, and rows that set the scales
-_CHUNK = 2**18  # values compared at a time
+_CHUNK = 2**16  # values compared at a time
 
 
 def equal_rows(values: np.ndarray) -> np.ndarray:
@@ -24,9 +23,9 @@ def equal_rows(values: np.ndarray) -> np.ndarray:
         weights = rng.standard_normal(len(tolerance))
     while len(rows):
         # A random leader, since the first row of sorted data would split off one row a round.
-        order = rng.permutation(len(rows))
-        rows, groups = rows[order], groups[order]
-        leaders = rows[np.unique(groups, return_index=True)[1]][groups]
+        order, leaders = rng.permutation(len(rows)), np.empty(groups[-1] + 1, dtype=int)
+        leaders[groups[order]] = rows[order]
+        leaders = leaders[groups]
         sides = _sides(values, rows, leaders, tolerance, weights)
         same = sides == 0
         labels[rows[same]] = leaders[same]
@@ -62,14 +61,14 @@ def _candidates(
     width = sample.shape[1]
     columns = np.sort(rng.choice(width, min(_SAMPLE // 2, width), replace=False))
     index: tuple[Any, ...] = (slice(None), *np.unravel_index(columns, values.shape[1:]))
-    picked = _finite(values[index]).astype(float)
     tolerance = _tolerance(sample[:, columns])
     weights = rng.standard_normal((3, len(columns))) / np.where(tolerance > 0, tolerance, 1e-3)
-    picked -= picked[0].copy()
+    origin, step = _finite(sample[0, columns]).astype(float), _CHUNK // len(columns) // 2
+    parts = (values[start : start + step][index] for start in range(0, len(values), step))
+    projections = np.concatenate([weights @ (_finite(part) - origin).T for part in parts], axis=1)
     rows, groups = np.arange(len(values)), np.zeros(len(values), dtype=int)
-    for weight, keys in zip(weights, weights @ picked.T, strict=True):
-        rounding = 1e-14 * np.abs(keys).max()
-        rows, groups = _split(rows, groups, keys[rows], np.abs(weight) @ tolerance + rounding)
+    for weight, keys in zip(weights, projections, strict=True):
+        rows, groups = _split(rows, groups, keys[rows], np.abs(weight) @ tolerance)
     return rows, groups
 
 
@@ -77,14 +76,16 @@ def _split(
     rows: np.ndarray, groups: np.ndarray, keys: np.ndarray, gap: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split groups where their sorted keys jump by more than `gap`, and drop rows left alone."""
-    order = np.argsort(keys)
-    ranks = np.empty(len(keys), dtype=int)
-    ranks[order] = np.arange(len(keys))
-    order = np.argsort(groups * len(keys) + ranks)  # several times faster than lexsort
-    joined = (np.diff(keys[order]) <= gap) & (np.diff(groups[order]) == 0)
-    starts = np.concatenate([[True], ~joined, [True]])
-    keep = ~(starts[:-1] & starts[1:])[: len(rows)]
-    return rows[order][keep], pd.factorize(np.cumsum(starts)[: len(rows)][keep])[0]
+    if not len(rows):
+        return rows, groups
+    # The groups are laid end to end, so that one sort serves all.
+    stride = 4 * (np.abs(keys).max() + gap) or 1.0
+    places = keys + stride * groups
+    order = np.argsort(places)
+    rounding = 1e-15 * stride * (groups[-1] + 3)
+    starts = np.concatenate([[True], np.diff(places[order]) > gap + rounding, [True]])
+    keep = np.flatnonzero(~(starts[:-1] & starts[1:]))
+    return rows[order[keep]], np.cumsum(starts[keep]) - 1
 
 
 def _sides(
@@ -100,9 +101,10 @@ def _sides(
     step = max(_CHUNK // len(weights), 1)
     for start in range(0, len(followers), step):
         part = followers[start : start + step]
-        difference = _finite(values[rows[part]]) - _finite(values[leaders[part]])
-        difference = difference.reshape(len(part), -1)
+        own, led = (values[index[part]].reshape(len(part), -1) for index in (rows, leaders))
+        unequal = np.flatnonzero((own != led).any(axis=1))  # most repeats are exact
+        difference = _finite(own[unequal]) - _finite(led[unequal])
         beyond = np.abs(difference) > tolerance.astype(difference.dtype)
         other = beyond.any(axis=1)
-        sides[part[other]] = (np.sign(difference[other]) * beyond[other]) @ weights
+        sides[part[unequal[other]]] = (np.sign(difference[other]) * beyond[other]) @ weights
     return sides

@@ -45,15 +45,14 @@ def repeat_groups(*arrays: Any, groups: Any = None) -> np.ndarray:
     arrays = tuple(map(unwrap, arrays))
     n = n_rows(arrays[0])
     if groups is not None:
-        labels = encode(groups, n, "groups")
-    elif (stimulus := find_coord("stimulus", *arrays)) is not None:
+        return encode(groups, n, "groups", sort=False)
+    if (stimulus := find_coord("stimulus", *arrays)) is not None:
         labels = pd.factorize(stimulus)[0]
         labels = np.where(labels < 0, n + np.arange(n), labels)  # no id: a stimulus of its own
-    else:
-        found = [row_codes(array, _DISTINCTIVE if i else 1) for i, array in enumerate(arrays)]
-        repeated = [codes for codes in found if codes is not None and codes.max(initial=-1) < n - 1]
-        labels = reduce(link, repeated) if repeated else np.arange(n)
-    return pd.factorize(labels)[0]
+        return pd.factorize(labels)[0]
+    found = [row_codes(array, _DISTINCTIVE if i else 1) for i, array in enumerate(arrays)]
+    repeated = [codes for codes in found if codes is not None and codes.max(initial=-1) < n - 1]
+    return pd.factorize(reduce(link, repeated))[0] if repeated else np.arange(n)
 
 
 def row_codes(array: Any, least: int = 1) -> np.ndarray | None:
