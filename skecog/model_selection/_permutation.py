@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from joblib import parallel_config
+from sklearn import config_context
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv, cross_val_score
+from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -20,6 +20,7 @@ from ..trials import unwrap
 from ._design import n_rows
 from ._exchange import Exchange, plan_exchange
 from ._runs import RunKFold
+from ._scoring import CrossValidation
 from ._stimuli import StimulusKFold
 
 
@@ -114,8 +115,8 @@ def stimulus_permutation_test_score(
     ids = (params or {}).get("groups") if groups is None else groups  # as metadata routing has it
     next(iter(cv.split(X, y, ids)))  # the splitter's own complaints are the clearer ones
     exchange = plan_exchange(X, y, ids, blocks, isinstance(cv, RunKFold), match_repeats)
-    options = {"cv": cv, "scoring": check_scoring(estimator, scoring), "params": params}
-    test = share(_Test(estimator, X, y, groups, exchange, options))
+    validation = CrossValidation.plan(estimator, cv, scoring, groups, params or {})
+    test = share(_Test(validation, X, y, exchange))
 
     seeds = check_random_state(random_state).randint(2**31, size=n_permutations)
     run = Parallel(n_jobs=n_jobs, verbose=verbose)
@@ -135,12 +136,10 @@ def stimulus_permutation_test_score(
 class _Test:
     """All that the permutations have in common."""
 
-    estimator: Any
+    validation: CrossValidation
     X: Any
     y: Any
-    groups: Any
     exchange: Exchange
-    options: dict[str, Any]
 
 
 def _score(shared: Any, seed: int | None) -> float:
@@ -149,11 +148,12 @@ def _score(shared: Any, seed: int | None) -> float:
     if seed is not None:
         donors = test.exchange.draw(np.random.default_rng(seed))
         X, y = (_move(X, donors), y) if test.exchange.moves_X else (X, _move(y, donors))
-    # On a cluster the folds would become tasks of their own, each sending the data again.
-    with parallel_config(backend="sequential") if on_cluster() else nullcontext():
-        return cross_val_score(
-            test.estimator, X, y, groups=test.groups, n_jobs=1, error_score="raise", **test.options
-        ).mean()
+    with (
+        # On a cluster an inner search's folds would become tasks, each sending the data again.
+        parallel_config(backend="sequential") if on_cluster() else nullcontext(),
+        config_context(skip_parameter_validation=seed is not None),  # once is enough
+    ):
+        return test.validation.score(X, y)
 
 
 def _move(array: Any, donors: np.ndarray) -> Any:

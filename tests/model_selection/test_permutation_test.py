@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import cross_val_score, permutation_test_score
 
@@ -111,3 +112,18 @@ def test_designs_that_cannot_be_tested_are_refused(coords, options, message):
     X = as_trials(np.zeros((40, 2)), **coords)
     with pytest.raises(ValueError, match=message):
         stimulus_permutation_test_score(RidgeClassifier(), X, np.arange(40) % 2, **options)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_the_score_is_that_of_cross_val_score_with_weights_and_a_kernel(routing):
+    rng, ids = np.random.default_rng(0), np.tile(np.arange(20), 3)
+    X = rng.normal(size=(60, 4))
+    y, model = X[:20, 0][ids] + X[:20, 1][ids], KernelRidge(kernel="precomputed")
+    options = {"cv": StimulusKFold(4), "params": {"sample_weight": rng.lognormal(size=60)}}
+    with sklearn.config_context(enable_metadata_routing=routing):
+        if routing:
+            model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        (options["params"] if routing else options)["groups"] = ids
+        expected = cross_val_score(model, X @ X.T, y, **options).mean()
+        found = stimulus_permutation_test_score(model, X @ X.T, y, n_permutations=1, **options)
+    assert found[0] == pytest.approx(expected)
