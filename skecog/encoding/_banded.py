@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from tqdm import tqdm
 
 from .._parameters import count
 from ._base import BaseEncoder
-from ._design import Design
+from ._design import Design, column_squares
 from ._linear import LinearModel, chain
 from ._solver import RidgeSolver
-from ._validation import suit_groups
+from ._splits import suit_groups
 
 
 class BandedRidgeEncoder(BaseEncoder):
@@ -91,12 +90,15 @@ class BandedRidgeEncoder(BaseEncoder):
         count("n_iter", self.n_iter)
         self.bands_: dict[Any, np.ndarray] = _read_bands(self.bands, X.shape[1])
         design = Design(X, groups, self.standardize)
-        scaled = design.features(X)
-        cv = suit_groups(cv, design, groups)  # once, so that the weightings' errors compare
+        cv = suit_groups(cv, design)  # once, so that the weightings' errors compare
+        rows = design.rows()
+        scaled, mean, scale = design.scaled(rows)
         band_of = np.empty(X.shape[1], int)
         for number, columns in enumerate(self.bands_.values()):
             band_of[columns] = number
-        variances = np.bincount(band_of, np.einsum("ij,ij->j", design.x, design.x))
+        variances = np.bincount(band_of, column_squares(scaled))
+        if rows.codes is not None:  # repeats made exactly equal, so that no weighting parts them
+            scaled = (scaled / rows.root[:, None])[rows.codes]
 
         coef = np.zeros((Y.shape[1], X.shape[1]), X.dtype)
         alpha, least = np.empty((Y.shape[1], len(variances))), np.full(Y.shape[1], np.inf)
@@ -119,7 +121,7 @@ class BandedRidgeEncoder(BaseEncoder):
                     alpha[better] = fit.alpha[better, None] / weights
                 least[better] = fit.error[better]
         self.alpha_ = self._per_target(alpha)
-        return LinearModel(design.mean, design.scale, [coef.T], fit.mean)
+        return LinearModel(mean, [(coef * scale).T], fit.mean)
 
     def _weightings(self, variances: np.ndarray) -> Iterator[np.ndarray]:
         n_bands, rng = len(variances), check_random_state(self.random_state)
@@ -152,13 +154,8 @@ class BandedRidgeEncoder(BaseEncoder):
         table, model = features.values.reshape(len(features), -1), self._model
         parts = []
         for columns in self.bands_.values():
-            band = replace(
-                model,
-                mean=model.mean[columns],
-                scale=model.scale[columns],
-                factors=[model.factors[0][columns]],
-                offset=np.zeros_like(model.offset),
-            )
+            no_offset = np.zeros_like(model.offset)
+            band = LinearModel(model.mean[columns], [model.factors[0][columns]], no_offset)
             parts.append(self._label(band.predict(table[:, columns]), features))
         if not self._responses.labelled:
             return np.stack(parts)

@@ -5,15 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
-from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.model_selection import check_cv
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..model_selection import repeat_groups
 from ..trials import Layout, Trials, read_complete, trial_coord
 from ._linear import LinearModel
-from ._validation import N_FOLDS, Folds
+from ._splits import N_FOLDS, Folds, group_folds, run_folds
 
 _FEWEST_STIMULI = 10
 _ABSENT = (
@@ -117,7 +116,7 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
         responses = read_complete(y, name="y", remedy=_ABSENT, vector=True)
         if predicted.shape[1] > 1:
             responses = responses.aligned(self._responses, type(self).__name__, "y")
-        return float(r2_score(_table(responses), predicted, sample_weight=sample_weight))
+        return _mean_r2(_table(responses), predicted, sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
@@ -153,12 +152,14 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
             splitter = check_cv(self.cv)
             # Splitters that take groups ask for them in their metadata request.
             takes_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
-            return list(splitter.split(X, y, stimuli if takes_groups else groups))
+            folds = splitter.split(X, y, stimuli if takes_groups else groups)
+            samples = np.arange(len(stimuli))  # given folds may be masks or lists
+            return [(samples[train], samples[test]) for train, test in folds]
         n_folds = N_FOLDS if self.cv is None else int(self.cv)
         runs = next(
             (r for r in (trial_coord(X, "run"), trial_coord(y, "run")) if r is not None), None
         )
-        folds = None if runs is None else _run_folds(runs, stimuli, n_folds)
+        folds = None if runs is None else run_folds(runs, stimuli, n_folds)
         if folds is not None or self.cv is None:
             return folds
         if not 2 <= n_folds <= stimuli.max() + 1:
@@ -166,7 +167,7 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"cv={self.cv!r} must be from 2 to the number of stimuli, {stimuli.max() + 1} "
                 f"(n_samples={len(stimuli)})."
             )
-        return list(GroupKFold(n_folds).split(stimuli, groups=stimuli))
+        return group_folds(stimuli, n_folds)
 
 
 def _are_conditions(X: np.ndarray, stimuli: np.ndarray) -> bool:
@@ -177,7 +178,8 @@ def _are_conditions(X: np.ndarray, stimuli: np.ndarray) -> bool:
     n_distinct = stimuli.max() + 1
     if not X.shape[1] <= n_distinct < len(X):
         return False
-    return n_distinct < _FEWEST_STIMULI or np.count_nonzero(X, axis=1).max() <= 1
+    one_hot = (np.count_nonzero(rows, axis=1).max() <= 1 for rows in (X[:1], X))
+    return n_distinct < _FEWEST_STIMULI or all(one_hot)
 
 
 def _scales_differ(X: np.ndarray) -> bool:
@@ -186,17 +188,22 @@ def _scales_differ(X: np.ndarray) -> bool:
     return bool(ranges.max() > 30 * ranges.min(where=ranges > 0, initial=np.inf))
 
 
-def _run_folds(runs: np.ndarray, stimuli: np.ndarray, n_folds: int) -> Folds | None:
-    """Folds of whole runs, tested on stimuli that training lacks, if there are enough of those."""
-    n_runs = len(set(runs.tolist()))
-    if n_runs < 2:
-        return None
-    folds = [
-        (train, test[~np.isin(stimuli[test], stimuli[train])])
-        for train, test in GroupKFold(min(n_folds, n_runs)).split(runs, groups=runs)
-    ]
-    enough = 2 * sum(len(test) for _, test in folds) >= len(runs)
-    return [fold for fold in folds if len(fold[1])] if enough else None
+def _mean_r2(true: np.ndarray, predicted: np.ndarray, sample_weight: Any) -> float:
+    """scikit-learn's ``r2_score``, whose checks and copies cost more than predicting."""
+    weights = np.ones(len(true)) if sample_weight is None else np.asarray(sample_weight, float)
+    if true.shape != predicted.shape or weights.shape != (len(true),):
+        raise ValueError(
+            f"X gives predictions of shape {predicted.shape}, but y has {true.shape} and the "
+            f"weights {weights.shape}. Pass the same samples, and the targets of fit."
+        )
+    shares = (weights / weights.sum()).astype(true.dtype)
+    gaps = true - true[0]
+    gaps -= shares @ gaps
+    total = shares @ np.square(gaps, out=gaps)
+    missed = shares @ np.square(np.subtract(true, predicted, out=gaps), out=gaps)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        r2 = np.where(total > 0, 1 - missed / total, missed == 0)
+    return float(r2.mean()) if len(true) > 1 else np.nan
 
 
 def _table(trials: Trials) -> np.ndarray:

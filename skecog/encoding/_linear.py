@@ -7,23 +7,22 @@ from functools import reduce
 import numpy as np
 
 from .._device import Array
-from ._design import standardized
 
 
 @dataclass
 class LinearModel:
-    """``((X - mean) * scale) @ factors[0] @ factors[1] ... + offset``."""
+    """``(X - mean) @ factors[0] @ factors[1] ... + offset``."""
 
     mean: np.ndarray
-    scale: np.ndarray
     factors: list[np.ndarray]
     offset: np.ndarray
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return shifted(chain([standardized(X, self.mean, self.scale), *self.factors]), self.offset)
+        centred = (X - self.mean).astype(self.mean.dtype, copy=False)
+        return shifted(chain([centred, *self.factors]), self.offset)
 
     def coef(self) -> np.ndarray:
-        return chain(self.factors).T * self.scale
+        return np.array(chain(self.factors).T)
 
     def intercept(self) -> np.ndarray:
         return self.predict(np.zeros((1, len(self.mean)), self.mean.dtype))[0]

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._device import Array, namespace, to_numpy
+from .._device import Array, namespace, to_device, to_numpy
 from .._parallel import n_threads, thread_map
 from ..model_selection import repeat_groups
 from ._design import Design
+from ._kfolds import KFolds
 from ._linear import LinearModel, chain, shifted
-from ._spectrum import Spectrum
-from ._validation import Folds, Generalised, KFolds, LeaveOneOut, Validation, suit_groups
+from ._refits import TallRefits, WideRefits
+from ._spectrum import Factored, shrinkage
+from ._splits import Folds, suit_groups
+from ._validation import Generalised, LeaveOneOut, Validation, trustworthy
 
 _TARGET_BLOCK = 768  # targets at a time on each core
 
@@ -63,49 +66,58 @@ class RidgeSolver:
     ) -> None:
         X = np.asarray(X, np.result_type(X.dtype, np.float32))
         given = None if alphas is None else check_alphas(alphas)
-        groups = repeat_groups(X, groups=groups)
-        self.design = design = Design(X, groups, standardize)
-        self.spectrum = spectrum = Spectrum(design.x, design.root, device)
-        self.alphas = spectrum.default_alphas() if given is None else given
-        cv = suit_groups(cv, design, groups)
+        design = Design(X, repeat_groups(X, groups=groups), standardize, device)
+        cv = suit_groups(cv, design)
         self.validation: Validation
+        self._whole, self._device = None, device
         if cv is None or isinstance(cv, str):
-            trusted = spectrum.trustworthy(self.alphas)
-            if given is None:
-                self.alphas = self.alphas[trusted]
+            self._whole = whole = Factored(design)
+            self.spectrum = whole.spectrum
+            tried = self.spectrum.default_alphas() if given is None else given
+            trusted = trustworthy(whole, tried)
+            self.alphas = tried[trusted] if given is None else given
             # The user's penalties all get their chance, by the estimate that fails less there.
-            kind = Generalised if cv is None and (given is None or trusted.all()) else LeaveOneOut
-            self.validation = kind(design, spectrum, self.alphas)
+            if cv is None and (given is None or trusted.all()):
+                self.validation = Generalised(whole, self.alphas)
+            else:
+                self.validation = LeaveOneOut(whole, self.alphas, exhaustive=given is not None)
         else:
-            self.validation = KFolds(X, groups, cv, self.alphas, standardize, device)
-        self._inverse = spectrum.move(spectrum.inverse(self.alphas))
+            refits = (WideRefits if design.is_wide() else TallRefits)(design, cv)
+            self.spectrum = refits.spectrum
+            self.alphas = self.spectrum.default_alphas() if given is None else given
+            self.validation = KFolds(design, cv, refits, self.alphas)
+        self._shrinkage = design.move(shrinkage(self.spectrum.values, self.alphas))
+
+    def expect(self, n_targets: int) -> None:
+        """Prepare for that many targets in all: with more than rows, U is worth forming."""
+        if self._whole is not None and n_targets > len(self._whole.rows.root):
+            _ = self._whole.left
 
     def solve(self, Y: np.ndarray) -> "RidgeFit":
         """Choose a penalty for each column of `Y` (n_samples, n_targets), and fit it."""
         Y = np.asarray(Y, np.result_type(Y.dtype, np.float32))
-        spectrum, n_targets = self.spectrum, Y.shape[1]
-        if n_targets > spectrum.n:
-            _ = spectrum.left  # worth forming, and better before the threads start
-        xp = namespace(spectrum.x)
-        shape = (len(spectrum.values), n_targets)
-        weights = xp.empty(shape, dtype=spectrum.x.dtype, device=spectrum.x.device)
+        table, device, n_targets = self._shrinkage, self._device, Y.shape[1]
+        self.expect(n_targets)
+        xp = namespace(table)
+        weights = xp.empty((len(table), n_targets), dtype=table.dtype, device=table.device)
         choice, error = np.empty(n_targets, int), np.empty(n_targets)
         mean = np.empty(n_targets, Y.dtype)
 
         def solve_block(block: slice) -> None:
-            centred, mean[block] = self.design.targets(Y[:, block])
-            y = spectrum.move(centred)
-            z = spectrum.rotate(y)
-            errors = to_numpy(self.validation.errors(Y[:, block], y, z))
+            mean[block], z, errors = self.validation.assess(Y[:, block])
             choice[block], error[block] = errors.argmin(axis=0), errors.min(axis=0)
-            xp.multiply(z, self._inverse[:, choice[block]], out=weights[:, block])
+            factors = xp.take(table, to_device(choice[block], device), axis=1)
+            xp.multiply(z, factors, out=weights[:, block])
 
-        list(thread_map(solve_block, _blocks(n_targets), None if spectrum.device is None else 1))
+        list(thread_map(solve_block, _blocks(n_targets), None if device is None else 1))
         return RidgeFit(self, Y, weights, choice, mean, error)
 
-    def project(self, X: np.ndarray) -> Array:
-        """New features in the solver's basis, for `RidgeFit.predict_projected`."""
-        return chain([self.spectrum.move(self.design.features(X)), *self.spectrum.basis])
+    def project(self, X: np.ndarray, n_targets: int) -> list[Array]:
+        """New features for `RidgeFit.predict_projected`, in the form best for that many targets."""
+        factors = self.spectrum.factors(X)
+        size = sum(math.prod(factor.shape) for factor in self.spectrum.basis)
+        saved = size + len(X) * (X.shape[1] - len(self.spectrum.values))  # products per target
+        return [chain(factors)] if saved * n_targets > len(X) * size else factors
 
 
 @dataclass
@@ -117,7 +129,7 @@ class RidgeFit:
     weights: Array  # (direction, target)
     choice: np.ndarray  # each target's index into the solver's penalties
     mean: np.ndarray
-    error: np.ndarray  # each target's estimated sum of squared held-out errors
+    error: np.ndarray  # each target's sum of squared held-out errors, up to a constant
 
     @property
     def alpha(self) -> np.ndarray:
@@ -126,20 +138,21 @@ class RidgeFit:
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         """Predictions (n_samples, n_targets)."""
-        return self.predict_projected(self.solver.project(X))
+        return self.predict_projected(self.solver.spectrum.factors(X))
 
-    def predict_projected(self, projected: Array) -> np.ndarray:
+    def predict_projected(self, projected: list[Array]) -> np.ndarray:
         """Predictions from the result of `RidgeSolver.project`."""
-        return shifted(to_numpy(projected @ self.weights), self.mean)
+        return shifted(to_numpy(chain([*projected, self.weights])), self.mean)
 
     def model(self, targets: slice | np.ndarray = slice(None)) -> LinearModel:
         """The fitted function of some targets alone, in NumPy and free of the training targets."""
-        factors = [*self.solver.spectrum.basis, self.weights[:, targets]]
-        # With many targets, multiplying out costs as much as the fit and saves nothing.
-        if 2 * factors[-1].shape[1] <= factors[-1].shape[0]:
+        spectrum = self.solver.spectrum
+        factors = [*spectrum.basis, self.weights[:, targets]]
+        # With wide features and many targets, multiplying out would cost as much as the fit.
+        if len(spectrum.basis) == 1 or 2 * factors[-1].shape[1] <= factors[-1].shape[0]:
             factors = [chain(factors)]
-        design = self.solver.design
-        return LinearModel(design.mean, design.scale, [*map(to_numpy, factors)], self.mean[targets])
+        factors = [*map(to_numpy, factors)]
+        return LinearModel(spectrum.mean, factors, self.mean[targets])
 
     def coef(self) -> np.ndarray:
         """Coefficients (n_targets, n_features), in the units of the features."""

@@ -4,6 +4,7 @@ from ._ceiling import noise_ceiling
 from ._correction import fdr_p_values, max_p_values
 from ._correlation import Bootstrap, Observed, bootstrap_weights
 from ._null import CorrelationNull, CorrelationTest, Permutations
+from ._stimuli import stimulus_ids
 
 __all__ = [
     "Bootstrap",
@@ -15,4 +16,5 @@ __all__ = [
     "fdr_p_values",
     "max_p_values",
     "noise_ceiling",
+    "stimulus_ids",
 ]

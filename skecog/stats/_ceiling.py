@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._parallel import thread_map
-from ..trials import find_absent, read_trials
+from ..trials import Trials, find_absent, read_trials
+from ._stimuli import stimulus_ids
 
-_BLOCK_VALUES = 2**18
+_BLOCK_VALUES = 2**20
 
 
 def noise_ceiling(responses: Any, stimulus: ArrayLike | None = None) -> Any:
@@ -71,15 +72,12 @@ def noise_ceiling(responses: Any, stimulus: ArrayLike | None = None) -> Any:
     return trials.layout.wrap(ceiling, {})[0]
 
 
-def _stimulus_codes(trials: Any, stimulus: ArrayLike | None) -> np.ndarray:
-    ids = trials.get("stimulus") if stimulus is None else np.asarray(stimulus)
-    if ids is None or ids.shape != (len(trials),) or pd.isna(ids).any():
+def _stimulus_codes(trials: Trials, stimulus: ArrayLike | None) -> np.ndarray:
+    if (ids := stimulus_ids(trials, stimulus)) is None:
         raise ValueError(
             f"A noise ceiling needs a stimulus id for each of the {len(trials)} trials. Pass "
             "stimulus=..., or label the data with as_trials(..., stimulus=...)."
         )
-    if (subjects := trials.get("subject")) is not None and len(np.unique(subjects)) > 1:
-        raise ValueError("responses stacks subjects, whose electrodes differ. Pass one at a time.")
     codes = pd.factorize(ids)[0]
     if not 0 < codes.max() < len(codes) - 1:
         raise ValueError(

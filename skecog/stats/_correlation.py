@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .._device import Array, beside, namespace, to_device, to_numpy
+
 _MOST_GROUPS = 256
 
 
@@ -12,10 +14,12 @@ class Observed:
     ----------
     values : ndarray of shape (n_samples, n_targets)
         Responses. NaN marks an absent one, which is left out of its target's r.
+    device : str, optional
+        A torch device for `unit`. By default NumPy on the CPU.
 
     Attributes
     ----------
-    unit : ndarray of shape (n_samples, n_targets)
+    unit : array of shape (n_samples, n_targets)
         The columns with mean 0 and length 1, in float32, and 0 where absent or constant.
 
     Examples
@@ -25,15 +29,15 @@ class Observed:
     array([1.], dtype=float32)
     """
 
-    def __init__(self, values: np.ndarray) -> None:
-        absent = np.isnan(values)
-        self._present = ~absent if absent.any() else None
-        if self._present is not None:
-            values = values - values[self._present.argmax(axis=0), np.arange(values.shape[1])]
+    def __init__(self, values: np.ndarray, device: str | None = None) -> None:
+        self._device, self._present = device, None
+        if (absent := np.isnan(values)).any():
+            values = values - values[absent.argmin(axis=0), np.arange(values.shape[1])]
             values[absent] = 0
-            values -= values.sum(axis=0) / self._present.sum(axis=0).clip(min=1)
+            values -= values.sum(axis=0) / (~absent).sum(axis=0).clip(min=1)
             values[absent] = 0
-        self.unit = unit_columns(values)
+            self._present = to_device((~absent).astype(np.float32), device)
+        self.unit = unit_columns(values, device)
 
     def correlate(self, predicted: np.ndarray) -> np.ndarray:
         """Pearson's r of each target; 0 where either side is constant.
@@ -47,25 +51,26 @@ class Observed:
         -------
         ndarray of shape (n_targets,)
         """
-        unit = unit_columns(predicted)
-        return np.einsum("ij,ij->j", self.unit, unit) * self.gain(unit)
+        statistic, gain = self.compare(unit_columns(predicted, self._device))
+        return to_numpy(statistic * gain)
 
-    def gain(self, unit: np.ndarray) -> np.ndarray:
-        """The factor from r with absent responses at their mean to r without them.
+    def compare(self, unit: Array) -> tuple[Array, Array]:
+        """Pearson's r with absent responses at their mean, and the factor to r without them.
 
         Parameters
         ----------
-        unit : ndarray of shape (n_samples, n_targets)
+        unit : array of shape (n_samples, n_targets)
             Predictions with mean 0 and length 1.
 
         Returns
         -------
-        ndarray of shape (n_targets,)
+        statistic, gain : array of shape (n_targets,)
         """
+        statistic = _dot(self.unit, unit)
         if self._present is None:
-            return np.ones(unit.shape[1], np.float32)
-        kept, counts = unit * self._present, self._present.sum(axis=0, dtype=np.float32).clip(min=1)
-        return _inverse_root((kept**2).sum(axis=0) - kept.sum(axis=0) ** 2 / counts, 1e-6)
+            return statistic, namespace(unit).ones_like(statistic)
+        kept, counts = unit * self._present, self._present.sum(0).clip(min=1)
+        return statistic, _inverse_root(_dot(kept, kept) - kept.sum(0) ** 2 / counts, 1e-6)
 
 
 class Bootstrap:
@@ -140,12 +145,17 @@ def bootstrap_weights(
     return (counts / (counts @ sizes)[:, None]).astype(np.float32)
 
 
-def unit_columns(values: np.ndarray) -> np.ndarray:
-    """Columns of mean 0 and length 1 in float32. A constant one becomes exactly 0."""
-    unit = np.subtract(values, values[0], dtype=np.result_type(values, np.float32))
-    unit -= np.full(len(unit), 1 / len(unit), unit.dtype) @ unit
-    unit *= _inverse_root(np.einsum("ij,ij->j", unit, unit), 0)
-    return unit.astype(np.float32, copy=False)
+def unit_columns(values: np.ndarray, device: str | None = None) -> Array:
+    """Columns of mean 0 and length 1, in float32 on `device`. A constant one becomes exactly 0."""
+    moved = to_device(values.astype(np.result_type(values, np.float32), copy=False), device)
+    unit, xp = moved - moved[0], namespace(moved)
+    unit -= beside(np.full(len(unit), 1 / len(unit)), unit) @ unit
+    unit *= _inverse_root(_dot(unit, unit), 0)
+    return xp.astype(unit, xp.float32, copy=False)
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return namespace(a).einsum("ij,ij->j", a, b)
 
 
 def _moments(unit: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -161,5 +171,6 @@ def _weigh(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return weights @ sums
 
 
-def _inverse_root(values: np.ndarray, floor: float) -> np.ndarray:
-    return 1 / np.sqrt(np.where(values > floor, values, np.inf))
+def _inverse_root(values: Array, floor: float) -> Array:
+    xp = namespace(values)
+    return 1 / xp.sqrt(xp.where(values > floor, values, xp.inf))

@@ -98,17 +98,17 @@ class CorrelationNull:
     def __init__(
         self, values: np.ndarray, permutations: Permutations, device: str | None = None
     ) -> None:
-        self._observed, self._device = Observed(values), device
+        self._observed, self._device = Observed(values, device), device
         rings, (n, n_targets) = permutations.rings, values.shape
         # An awkward length, such as a prime, is slower than a convenient one twice as long.
         fast = scipy.fft.next_fast_len(n, real=True) == n
         self._length = n if fast else scipy.fft.next_fast_len(2 * n - 1, real=True)
-        self._order = rings[0]
+        self._order = to_device(rings[0], device)
         self._chosen = to_device(permutations.ring * self._length + permutations.turn, device)
         budget = _TILE_VALUES if device is None else _DEVICE_TILE_VALUES
         width = max(budget // (len(rings) * self._length) // 8 * 8, 8)
         self._tiles = [slice(start, start + width) for start in range(0, n_targets, width)]
-        around = rings[:, np.arange(self._length) % n]
+        around = to_device(rings[:, np.arange(self._length) % n], device)
         self._spectra = [self._spectrum(self._observed.unit[:, t][around]) for t in self._tiles]
 
     def test(self, predicted: np.ndarray) -> CorrelationTest:
@@ -125,30 +125,27 @@ class CorrelationNull:
             ``r``, ``p_value`` (one-sided, uncorrected), ``threshold`` (the largest permuted r)
             and ``statistic`` for each target, and ``maxima`` for each permutation.
         """
-        unit = unit_columns(predicted)
-        statistic = np.einsum("ij,ij->j", self._observed.unit, unit)
-        bar = to_device(statistic - TIE, self._device)
-        xp, ordered = namespace(bar), unit[self._order]
+        unit = unit_columns(predicted, self._device)
+        statistic, gain = self._observed.compare(unit)
+        xp, bar = namespace(unit), statistic - TIE
         counts, highest, maxima = [], [], []
         for tile, responses in zip(self._tiles, self._spectra, strict=True):
-            product = responses * xp.conj(self._spectrum(ordered[:, tile]))
+            product = responses * xp.conj(self._spectrum(unit[:, tile][self._order]))
             turns = _fft(product).irfft(product, n=self._length, axis=-2)
             null = xp.take(turns.reshape(-1, turns.shape[-1]), self._chosen, axis=0)
             counts.append(xp.sum(null >= bar[tile], axis=0, dtype=xp.int32))
             highest.append(xp.max(null, axis=0))
             maxima.append(xp.max(null, axis=1))
-        gain = self._observed.gain(unit)
         return CorrelationTest(
-            r=statistic * gain,
+            r=to_numpy(statistic * gain),
             p_value=(1 + to_numpy(xp.concat(counts))) / (1 + len(self._chosen)),
-            threshold=to_numpy(xp.concat(highest)) * gain,
-            statistic=statistic,
+            threshold=to_numpy(xp.concat(highest) * gain),
+            statistic=to_numpy(statistic),
             maxima=to_numpy(xp.max(xp.stack(maxima), axis=0)),
         )
 
-    def _spectrum(self, columns: np.ndarray) -> Array:
-        values = to_device(columns, self._device)
-        return _fft(values).rfft(values, n=self._length, axis=-2)
+    def _spectrum(self, columns: Array) -> Array:
+        return _fft(columns).rfft(columns, n=self._length, axis=-2)
 
 
 def _fft(values: Array) -> Any:

@@ -15,6 +15,7 @@ from sklearn.utils import check_array
 
 from ..images import Images, list_images, match_images, read_images
 from ..model_selection import repeat_groups
+from ..stats import stimulus_ids
 from ..trials import average_repeats, find_absent, read_trials, unwrap
 
 
@@ -106,18 +107,7 @@ def _read_responses(responses: Any, stimulus: Any) -> tuple[xr.DataArray, np.nda
     if not read.layout.labelled:
         dims = ["window" if dim == "time" else dim for dim in read.layout.dims]
         responses = xr.DataArray(read.values, dims=["trial", *dims])
-    subjects = read.get("subject")
-    if subjects is not None and len(np.unique(subjects)) > 1:
-        raise ValueError(
-            "responses stacks subjects, whose electrodes differ. Run one study for each subject."
-        )
-    ids = read.get("stimulus") if stimulus is None else np.asarray(stimulus)
-    if ids is not None and (ids.shape != (len(read),) or pd.isna(ids).any()):
-        raise ValueError(
-            f"stimulus must give an id to each of the {len(read)} rows of responses. Drop the "
-            "trials that have none."
-        )
-    return responses, ids
+    return responses, stimulus_ids(read, stimulus)
 
 
 def _read_network(features: Any, images: Any) -> Any:

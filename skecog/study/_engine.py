@@ -14,6 +14,7 @@ from ..stats import Bootstrap, CorrelationNull, Observed, Permutations
 
 _BLOCK_TARGETS = 768
 _FEWEST_TARGETS = 64  # below which a block is not worth a core of its own
+_GLIMPSE = 256  # rows that show the size of a target
 
 Arrays = dict[str, np.ndarray]
 
@@ -42,12 +43,13 @@ def decompose(
 
     def one(name: str) -> tuple[RidgeSolver, Any]:
         solver = RidgeSolver(features[name][train], groups=pictures[train], device=device)
-        if n_targets > len(train):
-            _ = solver.spectrum.left  # formed once here, it saves a product in every block
-        return solver, solver.project(features[name][held_out])
+        solver.expect(n_targets)  # once here, as each block has few
+        return solver, solver.project(features[name][held_out], n_targets)
 
     widest_first = sorted(features, key=lambda name: -features[name].shape[1])
-    solved = dict(zip(widest_first, thread_map(one, widest_first), strict=True))
+    # In turn on a device: CUDA's linear algebra must not be first used by two threads at once.
+    solvers = thread_map(one, widest_first, None if device is None else 1)
+    solved = dict(zip(widest_first, solvers, strict=True))
     return [solved[name] for name in features]
 
 
@@ -102,20 +104,20 @@ def _run_block(engine: Engine, values: np.ndarray) -> Arrays:
 
 
 def _standardise(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Targets near 0 and of size 1, so that no unit or offset costs digits; and their means.
+    """Targets near 0 and of about size 1, so that no unit or offset costs digits; and the means.
 
     Ridge and r ignore both changes, so nothing passes from the test rows to the fit.
     """
     table = table.astype(np.result_type(table, np.float32), copy=False)
     mean = _present_mean(table)
     centred = table - mean
-    size = np.maximum(np.fmax.reduce(centred), -np.fmin.reduce(centred))
+    size = np.fmax.reduce(np.abs(centred[:_GLIMPSE]))
     centred /= np.where(size > 0, size, 1)
     return centred, mean
 
 
 def _present_mean(table: np.ndarray) -> np.ndarray:
-    mean = table.mean(axis=0)
+    mean = np.full(len(table), 1 / len(table), table.dtype) @ table
     if (partial := np.isnan(mean)).any():
         with np.errstate(invalid="ignore"):
             columns = table[:, partial]

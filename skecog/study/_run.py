@@ -145,7 +145,7 @@ def run_encoding_study(
     }
     dataset = assemble(found, data.responses, targets, list(matrices), parts, ceiling)
     result = EncodingResult(dataset, settings, data)
-    if targets.bands and (outside := outside_bands(result)) and not result.best_significant.any():
+    if not dataset["best_significant"].values.any() and (outside := outside_bands(result)):
         warnings.warn(outside, stacklevel=2)
     return result
 
