@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._parameters import positive
 from ..trials import Interval, Layout
-from ._kernel import Block, Into, Kernel
+from ._kernel import Block, Kernel, Mask
 from ._step import Step
 from ._stream import Stream
 
@@ -113,14 +114,28 @@ class BandAverage(Step):
         averaged = layout.swap(layout.dims[axis], {"freq": len(inside)}, **coords)
         used = np.flatnonzero(inside.any(axis=0))
         span = slice(used[0], used[-1] + 1)
-        n_after = math.prod(layout.shape[axis + 1 :])
+        return _BandMeans(averaged, axis + 1, span, weights[:, span])
 
-        def average(block: Block, out: np.ndarray) -> None:
-            spectra = block.values.reshape(-1, layout.shape[axis], n_after)[:, span]
-            means = out.reshape(-1, len(inside), n_after)
-            np.matmul(weights[:, span].astype(out.dtype), spectra, out=means)
 
-        return Into(averaged, average)
+@dataclass
+class _BandMeans(Kernel):
+    layout: Layout
+    axis: int
+    span: slice  # of the frequencies that any band holds
+    weights: np.ndarray  # (band, freq)
+
+    def reads(self, wanted: Mask) -> Mask:
+        return wanted if self.axis < len(self.layout.shape) else None
+
+    def apply(self, block: Block, wanted: Mask) -> Block:
+        values, out = block.values, block.out
+        before, after = values.shape[: self.axis], values.shape[self.axis + 1 :]
+        if out is None:
+            out = np.empty((*before, len(self.weights), *after), values.dtype)
+        shape = (math.prod(before), -1, math.prod(after))
+        spectra = values.reshape(shape)[:, self.span]
+        np.matmul(self.weights.astype(out.dtype), spectra, out=out.reshape(shape))
+        return block._replace(values=out)
 
 
 def _axis(layout: Layout) -> int:

@@ -151,7 +151,7 @@ class _Other(Kernel):
     def apply(self, block: Block, wanted: Mask) -> Block:
         # A copy, since it may write in place.
         given = self.source.wrap(block.values.copy(), block.coords)
-        values = read_trials(self.transformer.transform(given)).read().astype(block.values.dtype)
+        values = np.asarray(read_trials(self.transformer.transform(given)).values, given.dtype)
         find_absent(values, self.layout, block.rows, name=f"The output of {self.transformer}")
         return block._replace(values=values)
 

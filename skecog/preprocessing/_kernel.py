@@ -1,19 +1,13 @@
-"""What a fitted step does to a few trials, and how such kernels chain.
-
-Two things make a chain fast. Each kernel says which samples it reads, so that those before it
-can skip the rest. And a kernel that expands the data hands over small tiles, which the kernels
-after it reduce while they are still in the processor's cache.
-"""
+"""What a fitted step does to a few trials."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from .._device import Array, copy_to, to_numpy
-from .._parallel import thread_map
+from .._device import Array
 from ..trials import Layout
 
 Mask = np.ndarray | None  # over the last axis; None is every sample
@@ -43,6 +37,11 @@ class Block(NamedTuple):
         part = self.locate(span)
         held = np.arange(part.start, part.stop) if self.samples is None else self.samples[part]
         return self._replace(values=self.values[..., part], samples=held - shift)
+
+    def only(self, samples: np.ndarray) -> "Block":
+        """Keep just these `samples`, all of which it holds."""
+        index = samples if self.samples is None else self.samples.searchsorted(samples)
+        return self._replace(values=self.values[..., index], samples=samples)
 
     def split(self, size: int) -> list["Block"]:
         """Tiles of `size` series each."""
@@ -129,42 +128,3 @@ class Into(Kernel):
             out = np.empty((len(block.values), *self.layout.shape), block.values.dtype)
         self.function(block, out)
         return block._replace(values=out)
-
-
-def plan(kernels: Sequence[Kernel]) -> list[tuple[Kernel, Mask]]:
-    """Pair each kernel with the samples that later ones want from it."""
-    wanted: Mask = None
-    steps = []
-    for kernel in reversed(kernels):
-        steps.append((kernel, wanted))
-        wanted = kernel.reads(wanted)
-    return steps[::-1]
-
-
-def run(steps: Sequence[tuple[Kernel, Mask]], block: Block, out: np.ndarray, threads: int) -> None:
-    """Pass whole trials through a `plan`, into `out`, which is contiguous."""
-    if not steps:
-        out[...] = block.values
-        return
-    (first, wanted), end = steps[0], 1
-    while end < len(steps) and steps[end][0].rowwise:
-        end += 1
-    last = steps[end - 1][0]
-    whole = out if end == len(steps) else np.empty((len(out), *last.layout.shape), out.dtype)
-
-    def place(tile: Block) -> np.ndarray:
-        return whole if tile.where is None else whole.reshape(-1, whole.shape[-1])[tile.where]
-
-    def fill(part: Block) -> None:
-        for tile in first.tiles(part._replace(out=place(part)) if first is last else part, wanted):
-            for kernel, samples in steps[1:end]:
-                values = tile.values if kernel.portable else to_numpy(tile.values)
-                room = place(tile) if kernel is last and isinstance(values, np.ndarray) else None
-                tile = kernel.apply(tile._replace(values=values, out=room), samples)
-            if tile.values is not tile.out:
-                copy_to(place(tile), tile.values)
-
-    # Where there is one block, such as a single long trial, its parts get the threads.
-    list(thread_map(fill, first.parts(block, wanted), threads))
-    if end < len(steps):
-        run(steps[end:], block._replace(values=whole), out, threads)

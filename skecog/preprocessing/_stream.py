@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,18 +12,17 @@ from tqdm import tqdm
 
 from .._parallel import n_threads, on_cluster, parallel_map
 from ..trials import Layout, Trials, find_absent
-from ._kernel import BLOCK_BYTES, Block, Kernel, Mask, plan, run
+from ._chain import Plan, plan, run
+from ._kernel import BLOCK_BYTES, Block, Kernel
 
 _THREAD_BYTES = 2**22  # to copy, or as much work: the least that is worth waking a thread for
 _DEVICE_BLOCKS, _DEVICE_THREADS = 8, 4  # a GPU needs more work per call, and holds each block
-_BUFFER = (
-    512  # NumPy copies rows shorter than its buffer when it broadcasts, which halves the speed
-)
+_EXPANSION = 6  # blocks' worth, the most that an intermediate may take: more would be fresh pages
+_BUFFER = 512  # in broadcasting, NumPy copies rows shorter than its buffer, at half the speed
 _CLUSTER_BLOCKS = 8  # per task, to outweigh the cost of sending one
 _SMALL_BYTES = 2**24  # an output for which asking about memory would take longer than the step
 _MOST_NAMED = 20
 _PATIENCE = 3  # seconds before a progress bar appears
-
 
 _Result = tuple[np.ndarray, dict[str, dict[str, None]]]  # with the notes for warnings
 
@@ -107,6 +107,9 @@ class Stream(NamedTuple):
         room = BLOCK_BYTES
         if any(kernel.device for kernel in self.kernels):
             room, threads = room * _DEVICE_BLOCKS, min(threads, _DEVICE_THREADS)
+        for kernel, following in pairwise(self.kernels):
+            if not following.rowwise:
+                size = max(size, math.prod(kernel.layout.shape) * itemsize // _EXPANSION)
         rounds = math.ceil(n / threads / (self.batch_size or max(room // size, 1)))
         return math.ceil(n / threads / rounds), threads
 
@@ -121,10 +124,8 @@ class Stream(NamedTuple):
             part = slice(start, start + size)
             index = part if rows is None else rows[part]
             # A worker elsewhere gets its own trials alone, and sends its result back.
-            given, room = (
-                (np.asarray(values[index]), None) if remote else (values[index], out[part])
-            )
-            yield _Task(given, numbers[part], self.coords_of(index), room)
+            given = np.asarray(values[index]) if remote else values[index]
+            yield _Task(given, numbers[part], self.coords_of(index), None if remote else out[part])
 
 
 def _coords_of(coords: dict, index: slice | np.ndarray) -> dict:
@@ -141,7 +142,7 @@ def _counted(results: Iterator[_Result], n: int) -> Iterator[_Result]:
 class _Job(NamedTuple):
     """What all tasks have in common."""
 
-    steps: list[tuple[Kernel, Mask]]
+    steps: Plan
     source: Layout
     size: int  # of a block, in trials
     threads: int

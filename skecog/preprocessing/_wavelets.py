@@ -53,7 +53,7 @@ class MorletKernel(Kernel):
         fewest = 1 if n_series * values.itemsize % 1024 else 2
         n_parts = max(round(n_series / max(room, 8)), fewest)
         size = math.ceil(n_series / n_parts)
-        return block.split(size + (8 - size) % 16)  # an odd multiple of 8
+        return block.split(size + (8 - size) % 16 if size >= 32 else size)  # an odd multiple of 8
 
     def tiles(self, block: Block, wanted: Mask) -> Iterator[Block]:
         (bands, weights), where = self._plan(block, wanted), block.where

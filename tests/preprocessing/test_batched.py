@@ -53,6 +53,19 @@ CHAINS = [
         se.Batched(se.BaselineZScore()),
         se.Crop((0, 0.3)),
     ],
+    [
+        se.MorletAmplitude(FREQS),
+        se.BaselineDB(),
+        se.BandAverage({"low": (1, 30), "high": (10, 90)}),
+        se.WindowAverage([(0.4, 0.5), (0, 0.1)]),
+    ],
+    [
+        se.MorletAmplitude(FREQS),
+        se.BandAverage({"low": (1, 30), "high": (10, 90)}),
+        se.BandAverage({"all": (1, 90)}),
+        se.BaselineDB(),
+        se.Crop((0.3, 0.4)),
+    ],
     [se.RejectArtifacts(), se.Crop((0, 0.3)), se.MorletAmplitude(FREQS)],
 ]
 
