@@ -55,7 +55,7 @@ def copy_to(out: np.ndarray, values: Array) -> None:
     if isinstance(values, np.ndarray):
         out[...] = values
     else:
-        namespace(values).asarray(out).copy_(values)
+        namespace(values).asarray(out, device="cpu").copy_(values)
 
 
 def namespace(values: Array) -> Any:

@@ -4,6 +4,7 @@ import tracemalloc
 import dask.array as da
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -100,7 +101,9 @@ def test_a_chain_on_tensors_gives_the_same(steps, strict_tensors):
     chain = make_pipeline(*steps)
     on_device = {name: "cpu" for name in chain.get_params() if name.endswith("__device")}
     batched = se.Batched(clone(chain).set_params(**on_device))
-    xr.testing.assert_allclose(batched.fit_transform(trials), chain.fit_transform(trials))
+    with torch.device("meta"):  # so that a tensor made on the default device fails
+        found = batched.fit_transform(trials)
+    xr.testing.assert_allclose(found, chain.fit_transform(trials))
 
 
 @pytest.mark.parametrize("mode", ["trial", "pooled"])
