@@ -97,21 +97,16 @@ def events_of(raw: Any, events: Any, onset: str, unit: str, stimulus: str | None
     return table.assign(onset=onsets / per_second[unit])
 
 
-def annotations_of(raw: Any, kind: re.Pattern[str] | None = None) -> pd.DataFrame:
-    """The annotations whose text starts like `kind`, in seconds from the first sample."""
-    notes = raw.annotations
-    table = pd.DataFrame(
-        {
-            "onset": notes.onset - raw.first_time,
-            "duration": notes.duration,
-            "description": np.array(notes.description.tolist(), object),
-        }
-    )
-    return table if kind is None else table.loc[[bool(kind.match(d)) for d in notes.description]]
+def marked(raw: Any, kind: re.Pattern[str]) -> np.ndarray:
+    """A mask of the annotations whose text starts like `kind`."""
+    return np.array([bool(kind.match(text)) for text in raw.annotations.description], bool)
 
 
 def _annotated_events(raw: Any) -> pd.DataFrame:
-    events = annotations_of(raw).drop(annotations_of(raw, UNUSABLE).index)
+    notes = raw.annotations
+    columns = {"onset": notes.onset - raw.first_time, "duration": notes.duration}
+    events = pd.DataFrame({**columns, "description": np.array(notes.description.tolist(), object)})
+    events = events[~marked(raw, UNUSABLE)]
     if events.empty:
         raise ValueError(
             "events=None, but the recording has no annotations to take them from. Pass a table, "

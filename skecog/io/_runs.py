@@ -52,7 +52,7 @@ def plan_run(
 
     def drop(mask: Any, reason: str) -> pd.DataFrame:
         lost[reason] = events["onset"][mask]
-        return events[~mask]
+        return events[~mask] if mask.any() else events
 
     # Unselected stimuli were still shown, but without their column a row may be anything.
     shown = events

@@ -4,6 +4,8 @@ import csv
 import io
 import os
 import re
+from collections.abc import Callable
+from itertools import chain, compress, filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,15 @@ import numpy as np
 import pandas as pd
 
 FilePath = str | os.PathLike[str]
+Cells = list[str]  # a column's text, with "" where it is missing
 
 _SEPARATORS = "\t;,|"
 _MISSING = {"", "n/a", "#n/a"}
-_MISSING_NUMBER = {"na", "nan", "null", "none", "-"}  # among words, these may be words too
+_MISSING_NUMBER = {"", "na", "nan", "null", "none", "-"}  # among words, these may be words too
 _NUMBER = r"[+-]?(\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?"
-_INTEGER = r"0|-?[1-9]\d{0,17}"  # only those that give their text back
-_GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1.234 is over a thousand in some countries
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # only those that give their text back
+_ID = re.compile(r"0\d+|\d{16,}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 is over a thousand in some countries
 
 
 def column_name(name: Any) -> str:
@@ -58,18 +62,16 @@ def read_table(
     else:
         names = list(table.columns)
     text = {name: _clean(table[name]) for name in names}
-    mark = decimal or _decimal_mark(text, numbers, usual, where)
+    place = lambda row: f"{table.index.name or 'row'} {table.index[row]} of {where}"  # noqa: E731
+    mark = decimal or _decimal_mark(text, numbers, usual, place)
+    columns = dict(table.items())
     for name, cells in text.items():
-        values = _parse(cells, mark)
-        wrong = values.isna() & _given(cells)
-        if name in numbers and wrong.any():
-            raise ValueError(
-                f"{name} is {cells[wrong].iloc[0]!r} in {table.index.name or 'row'} "
-                f"{cells[wrong].index[0]} of {where}. Write a plain number there, with {mark!r} "
-                "as its decimal mark and no unit or thousands separator."
-            )
-        table[name] = values if name in numbers else _typed(cells, values, exact=name in ids)
-    return table.astype(dict.fromkeys(numbers, float))
+        is_number = name in numbers
+        values = (
+            _numbers(name, cells, mark, place) if is_number else _typed(cells, mark, name in ids)
+        )
+        columns[name] = pd.Series(values, table.index, values.dtype)
+    return pd.DataFrame(columns | {name: columns[name].astype(float) for name in numbers})
 
 
 def _read_cells(path: Path, key: str, encoding: str) -> tuple[pd.DataFrame, str]:
@@ -91,7 +93,7 @@ def _read_cells(path: Path, key: str, encoding: str) -> tuple[pd.DataFrame, str]
             sep=separator,
             header=None,
             skiprows=start,
-            dtype=str,
+            dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
@@ -101,14 +103,16 @@ def _read_cells(path: Path, key: str, encoding: str) -> tuple[pd.DataFrame, str]
             f"{path} is not one table separated by {separator!r}: {str(error).strip()}. Quote the "
             "cells that hold that character, decimal commas included, and close every quote."
         ) from None
-    cells = cells.set_axis(pd.Index(cells.index + start + 1, name="line")).map(str.strip)
-    swallowed = cells.map(lambda cell: cell.count(separator) >= cells.shape[1] - 1 and "\n" in cell)
-    if swallowed.any(axis=None):
-        line = swallowed.any(axis=1).idxmax()
-        raise ValueError(f"A quote in line {line} of {path} takes in the next rows. Close it.")
-    cells = cells.loc[(cells != "").any(axis=1), (cells != "").any()]
-    header = [column_name(name) or f"column_{i + 1}" for i, name in cells.iloc[0].items()]
-    return cells.iloc[1:].set_axis(header, axis=1), separator
+    grid = np.frompyfunc(str.strip, 1, 1)(cells.to_numpy())
+    numbers = np.arange(len(grid)) + start + 1
+    for place, cell in enumerate(grid.flat):
+        if "\n" in cell and cell.count(separator) >= grid.shape[1] - 1:
+            line = numbers[place // grid.shape[1]]
+            raise ValueError(f"A quote in line {line} of {path} takes in the next rows. Close it.")
+    rows, columns = (np.flatnonzero(grid.astype(bool).any(axis)) for axis in (1, 0))
+    header = [column_name(grid[rows[0], i]) or f"column_{i + 1}" for i in columns]
+    index = pd.Index(numbers[rows[1:]], name="line")
+    return pd.DataFrame(grid[np.ix_(rows[1:], columns)], index, header, object), separator
 
 
 def _find_header(lines: list[str], key: str, path: Path) -> tuple[int, str]:
@@ -126,51 +130,63 @@ def _find_header(lines: list[str], key: str, path: Path) -> tuple[int, str]:
     )
 
 
-def _clean(cells: pd.Series) -> pd.Series:
-    cells = cells.astype("string").str.strip()
-    return cells.mask(cells.str.lower().isin(_MISSING))
+def _clean(column: pd.Series) -> Cells:
+    cells = map(str.strip, map(str, column.to_numpy(object, na_value="")))
+    return ["" if cell.lower() in _MISSING else cell for cell in cells]
 
 
-def _given(cells: pd.Series) -> pd.Series:
+def _given(cells: Cells) -> np.ndarray:
     """Where a column of numbers should hold one."""
-    return cells.notna() & ~cells.str.lower().isin(_MISSING_NUMBER)
+    return np.array([cell.lower() not in _MISSING_NUMBER for cell in cells], bool)
 
 
-def _parse(cells: pd.Series, mark: str) -> pd.Series:
+def _parse(cells: Cells, mark: str) -> np.ndarray:
     """The cells as floats, NaN where they are not numbers with this decimal mark."""
-    cells = cells.str.replace("\u2212", "-")
-    plain = cells.where(cells.str.fullmatch(_NUMBER.format(re.escape(mark)), na=False))
-    return plain.str.replace(mark, ".").astype(float)
+    is_number = re.compile(_NUMBER.format(re.escape(mark))).fullmatch
+    plain = (cell.replace("\u2212", "-") for cell in cells)
+    return np.array([float(c.replace(mark, ".")) if is_number(c) else np.nan for c in plain])
 
 
-def _decimal_mark(text: dict[str, pd.Series], numbers: list[str], usual: str, where: str) -> str:
+def _numbers(name: str, cells: Cells, mark: str, place: Callable[[int], str]) -> np.ndarray:
+    values = _parse(cells, mark)
+    if (wrong := np.flatnonzero(np.isnan(values) & _given(cells))).size:
+        raise ValueError(
+            f"{name} is {cells[wrong[0]]!r} in {place(wrong[0])}. Write a plain number there, "
+            f"with {mark!r} as its decimal mark and no unit or thousands separator."
+        )
+    return values
+
+
+def _decimal_mark(
+    text: dict[str, Cells], numbers: list[str], usual: str, place: Callable[[int], str]
+) -> str:
     """The mark that the table's numbers prove, or else the `usual` one for its separator."""
     needed = [text[name] for name in numbers if name in text]
     if not needed:
         return usual
     for columns in (needed, list(text.values())):
-        cells = pd.concat(columns).dropna()
-        cells = cells[~cells.str.fullmatch(_GROUPED)]
-        counts = {m: _parse(cells[cells.str.contains(m, regex=False)], m).count() for m in ".,"}
+        cells = list(filterfalse(_GROUPED.fullmatch, chain(*columns)))
+        counts = {m: np.sum(~np.isnan(_parse([c for c in cells if m in c], m))) for m in ".,"}
         if counts["."] != counts[","]:
             return max(counts, key=counts.__getitem__)
-    cells = pd.concat(needed).dropna()
-    doubtful = cells[cells.str.fullmatch(_GROUPED) & ~cells.str.contains(usual, regex=False)]
-    if len(doubtful):
-        raise ValueError(
-            f"{doubtful.iloc[0]!r} in {cells.index.name or 'row'} {doubtful.index[0]} of {where} "
-            "may have decimals or thousands. For decimals, read it with skecog.io.read_events(..., "
-            f"decimal={doubtful.iloc[0][-4]!r}); otherwise save it without thousands separators."
-        )
+    for row, cell in chain(*map(enumerate, needed)):
+        if _GROUPED.fullmatch(cell) and usual not in cell:
+            raise ValueError(
+                f"{cell!r} in {place(row)} may have decimals or thousands. For decimals, read it "
+                f"with skecog.io.read_events(..., decimal={cell[-4]!r}); otherwise save it "
+                "without thousands separators."
+            )
     return usual
 
 
-def _typed(cells: pd.Series, values: pd.Series, exact: bool) -> pd.Series:
+def _typed(cells: Cells, mark: str, exact: bool) -> Any:
     """Integers, floats or text: whichever loses nothing. `exact` ids are never floats."""
     given = _given(cells)
-    if given.any() and cells[given].str.fullmatch(_INTEGER).all():
-        return cells.astype(np.int64) if given.all() else cells.where(given).astype("Int64")
-    is_id = cells.str.fullmatch(r"0\d+|\d{16,}", na=False).any()
-    if not (exact or is_id) and values[given].notna().all():
-        return values
-    return cells.astype(object).where(cells.notna(), np.nan)
+    if given.any() and all(map(_INTEGER.fullmatch, compress(cells, given))):
+        integers = [int(cell) if there else None for cell, there in zip(cells, given, strict=True)]
+        return np.array(integers, np.int64) if given.all() else pd.array(integers, "Int64")
+    if not (exact or any(map(_ID.fullmatch, cells))):
+        values = _parse(cells, mark)
+        if not np.isnan(values[given]).any():
+            return values
+    return np.array([cell or np.nan for cell in cells], object)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._events import JOIN, UNUSABLE, annotations_of
+from ._events import JOIN, UNUSABLE, marked
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,11 @@ def check_onsets(onsets: np.ndarray, raw: Any, window: Window, unit: str, where:
 
 def stretches(raw: Any) -> list[range]:
     """The samples of `raw` between its joins and gaps."""
-    joins = annotations_of(raw, JOIN)
+    notes, joins = raw.annotations, marked(raw, JOIN)
     # BrainVision and EEGLAB give a join one sample, or the length of what was cut out.
-    skipped = joins["duration"].where(joins["description"].str.upper() == "BAD_ACQ_SKIP", 0)
-    edges = np.column_stack([joins["onset"], joins["onset"] + skipped]) * raw.info["sfreq"]
+    is_gap = [text.upper() == "BAD_ACQ_SKIP" for text in notes.description[joins]]
+    begins, skipped = notes.onset[joins] - raw.first_time, notes.duration[joins] * is_gap
+    edges = np.column_stack([begins, begins + skipped]) * raw.info["sfreq"]
     edges = np.maximum.accumulate(edges.round().astype(int).ravel()).clip(0, raw.n_times)
     bounds = [0, *edges.tolist(), raw.n_times]
     return [range(a, b) for a, b in list(itertools.pairwise(bounds))[::2] if b > a]
@@ -76,8 +77,9 @@ def place(onsets: np.ndarray, raw: Any, window: Window) -> np.ndarray:
 
 def in_bad_stretch(onsets: np.ndarray, raw: Any, window: Window) -> np.ndarray:
     """Which trials overlap an annotation that starts with BAD."""
-    bad = annotations_of(raw, UNUSABLE).drop(annotations_of(raw, JOIN).index)
-    begins, ends = bad["onset"].to_numpy(), (bad["onset"] + bad["duration"]).to_numpy()
+    bad = marked(raw, UNUSABLE) & ~marked(raw, JOIN)
+    begins = raw.annotations.onset[bad] - raw.first_time
+    ends = begins + raw.annotations.duration[bad]
     starts = window.starts(onsets)[:, None] / window.sfreq
     return ((begins < starts + window.n / window.sfreq) & (ends > starts)).any(axis=1)
 
