@@ -101,7 +101,7 @@ class Layout:
     @property
     def channels(self) -> np.ndarray | None:
         """The channels' names, or ``None``."""
-        return self.get("channel")
+        return self.get("channel") if "channel" in self.dims else None  # not one selected channel
 
     @property
     def signals(self) -> np.ndarray | slice:

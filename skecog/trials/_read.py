@@ -168,7 +168,8 @@ def find_absent(
         trial, channel = np.argwhere(absent)[wrong.argmax()]
         place = f"trial {trial if rows is None else rows[trial]}"
         if by_channel:
-            place += f", channel {channel if layout.channels is None else layout.channels[channel]}"
+            labels = layout.get(layout.dims[0])
+            place += f", {layout.dims[0]} {channel if labels is None else labels[channel]}"
         if whole[wrong.argmax()]:
             raise ValueError(f"{name} contains NaN throughout {place}, which is absent. {refuse}")
         raise ValueError(

@@ -175,3 +175,11 @@ def test_averaging_is_per_subject_and_keeps_shared_labels():
 def test_averaging_needs_an_id_for_every_trial(ids):
     with pytest.raises(ValueError, match="stimulus"):
         se.average_repeats(np.ones((3, 2)), ids)
+
+
+def test_nan_in_one_selected_channel_is_placed_by_its_frequency():
+    values = np.ones((2, 3, 2, 9))
+    values[1, 0, 1, 4] = np.nan
+    trials = se.as_trials(values, sfreq=10, tmin=0, channels=["A", "B", "C"], freqs=[2, 4])
+    with pytest.raises(ValueError, match="trial 1, freq 4"):
+        se.Crop((0, 0.5)).fit(trials.sel(channel="A"))
