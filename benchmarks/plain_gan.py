@@ -25,14 +25,27 @@ def temporal(encoder: nn.Module, x: Tensor) -> Tensor:
     return encoder.last(x.mT.flatten(1))
 
 
-def generate(generator: nn.Module, signals: Tensor) -> Tensor:
-    decoder = generator.decoder
-    x = decoder.first(temporal(generator.encoder, signals))
+def decode(decoder: nn.Module, vectors: Tensor) -> Tensor:
+    x = decoder.first(vectors)
     x = x.view(len(x), *decoder.base, -1).permute(0, 3, 1, 2).contiguous()
     for block in decoder.blocks:
         x = F.interpolate(x, scale_factor=2) if block.upsample else x
         x = block.shortcut(x) + block.conv2(block.norm2(block.conv1(block.norm1(x).relu())).relu())
-    return (generator.last(decoder.norm(x).relu()).tanh() + 1) / 2
+    return decoder.norm(x).relu()
+
+
+def generate(generator: nn.Module, signals: Tensor) -> Tensor:
+    maps = decode(generator.decoder, temporal(generator.encoder, signals))
+    return (generator.last(maps).tanh() + 1) / 2
+
+
+def correct(generator: nn.Module, codes: Tensor) -> Tensor:
+    """The default generator, from an image's principal components."""
+    change = (codes @ generator.components).view(-1, *generator.mean_image.shape)
+    start, change = (x.permute(0, 3, 1, 2) for x in (change + generator.mean_image, change))
+    both = torch.cat([start - 0.5, change], 1)
+    drawn = decode(generator.decoder, generator.encoder(codes))
+    return start + generator.last(torch.cat([both, generator.local(4 * both).relu(), drawn / 4], 1))
 
 
 def discriminate(discriminator: nn.Module, x: Tensor, signals: Tensor) -> Tensor:

@@ -43,12 +43,12 @@ class Pairs:
         blocks = max(self.shown.blocks(), self.made.blocks(), key=len)
         return np.concatenate(list(thread_map(measure, blocks)))
 
-    def stacks(self) -> tuple[np.ndarray, np.ndarray]:
+    def stacks(self) -> tuple[np.ndarray, ...]:
         """All shown images and all reconstructions, as (n, H, W, C). Not to be written to."""
         return _alike(self.shown.stack(self.size), self.made.block(slice(None)))
 
 
-def _alike(shown: np.ndarray, made: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _alike(shown: np.ndarray, made: np.ndarray) -> tuple[np.ndarray, ...]:
     """Grey becomes colour, if it is compared with colour."""
     return (shown, made) if shown.shape == made.shape else np.broadcast_arrays(shown, made)
 

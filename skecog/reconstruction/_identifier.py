@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
-from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,11 +16,13 @@ from skecog.model_selection import repeat_groups
 from skecog.trials import trial_coord
 
 from ._intake import Signals, check_enough, held_out_units, read_shown, read_signals
-from ._whitening import fit_whitener
+from ._precision import fit_precision
 
 _MAX_RANK = 3000  # residuals that enter the covariance, where features outnumber them
 _FEW = 32  # response features, whose pattern alone says too little
 _AT_ONCE = 256  # candidates whose features are held in memory
+
+Templates = tuple[np.ndarray, np.ndarray]  # the expected responses m, and each m' S^-1 m
 
 
 class ImageIdentifier(BaseEstimator):
@@ -124,9 +125,9 @@ class ImageIdentifier(BaseEstimator):
         rows = np.linspace(0, len(signals) - 1, n_rows).round().astype(int)
         residuals = np.concatenate([self._flat(block) for block in signals.blocks(rows)])
         residuals -= (means - fit.held_out_residuals())[index[rows]]
-        self._whiten = fit_whitener(residuals)
-        self.shrinkage_ = self._whiten.shrinkage
-        self._training_templates = self._whiten(self._encoder.predict(matrix))
+        self._precision = fit_precision(residuals)
+        self.shrinkage_ = self._precision.shrinkage
+        self._training_templates = self._with_norms(self._encoder.predict(matrix))
         return self
 
     def decision_function(self, X: Any, candidates: Any = None) -> np.ndarray:
@@ -219,24 +220,27 @@ class ImageIdentifier(BaseEstimator):
             sums[image] += row
         return sums / np.bincount(index)[:, None]
 
-    def _templates(self, images: Images) -> np.ndarray:
-        """The whitened responses that the model expects."""
+    def _templates(self, images: Images) -> Templates:
         starts = range(0, len(images), _AT_ONCE)
         parts = (self._for_features(images.take(slice(i, i + _AT_ONCE))) for i in starts)
         expected = [self._encoder.predict(_as_matrix(self.features_.transform(p))) for p in parts]
-        return self._whiten(np.concatenate(expected))
+        return self._with_norms(np.concatenate(expected))
 
-    def _likelihoods(self, signals: Signals, templates: np.ndarray) -> np.ndarray:
-        seen = (self._whiten(self._flat(block)) for block in signals.blocks())
-        norms = np.einsum("ij,ij->i", templates, templates)
-        if self.free_gain_:
-            products = np.concatenate([block @ templates.T for block in seen])
-            return products / np.sqrt(np.where(norms > 0, norms, 1))
-        distances = [
-            euclidean_distances(block, templates, Y_norm_squared=norms, squared=True)
-            for block in seen
-        ]
-        return -np.concatenate(distances) / 2
+    def _with_norms(self, expected: np.ndarray) -> Templates:
+        expected = expected.astype(float, copy=False)
+        return expected, self._precision.norms(expected)
+
+    def _likelihoods(self, signals: Signals, templates: Templates) -> np.ndarray:
+        expected, norms = templates
+
+        def scores(seen: np.ndarray) -> np.ndarray:
+            weighed = self._precision(seen)
+            products = weighed @ expected.T
+            if self.free_gain_:
+                return products / np.sqrt(np.where(norms > 0, norms, 1))
+            return np.minimum(products - (norms + np.vecdot(weighed, seen)[:, None]) / 2, 0)
+
+        return np.concatenate([scores(self._flat(block)) for block in signals.blocks()])
 
 
 def _as_matrix(features: Any) -> np.ndarray:

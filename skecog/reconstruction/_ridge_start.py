@@ -1,5 +1,8 @@
 """Fit the kernel ridge regression that the default reconstructor starts from."""
 
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from sklearn.kernel_approximation import Nystroem
@@ -7,14 +10,25 @@ from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
+from skecog._parallel import blas_threads, thread_map
 from skecog.encoding import RidgeSolver
-from skecog.nn.imaging import RidgeStage
+from skecog.nn.imaging import RidgeStage, kernel_features
 
 _N_CODES = 256  # principal components of the images
 _N_DIRECTIONS = 512  # principal components of the signals
 _N_LANDMARKS = 1000
 _N_TELLING = 10  # image components by which a feature's relevance is judged
 _SPREAD = 0.25  # mean squared length of z; the kernel then bends gently over the data
+
+
+class _Regression(NamedTuple):
+    """A `RidgeStage`'s buffers. Fitting keeps to NumPy, whose threads would stall torch's."""
+
+    mean: np.ndarray
+    directions: np.ndarray
+    landmarks: np.ndarray
+    coef: np.ndarray
+    intercept: np.ndarray
 
 
 def image_components(
@@ -27,7 +41,7 @@ def image_components(
     rows = pixels.reshape(len(pixels), -1).astype(float)
     mean = np.average(rows, axis=0, weights=np.bincount(index))
     rank = min(_N_CODES, len(rows) - 1, rows.shape[1])
-    left, lengths, right = randomized_svd(rows - mean, max(rank, 1), n_iter=3, random_state=seed)
+    left, lengths, right = _svd(rows - mean, max(rank, 1), 3, seed)
     root = np.sqrt(len(rows))
     return mean, right * lengths[:, None] / root, left[index] * root
 
@@ -44,41 +58,48 @@ def fit_ridge_stage(
     n_folds = min(5 if len(summary) > 200 else 10, groups.max() + 1)
     folds = list(GroupKFold(n_folds, shuffle=True, random_state=seed).split(summary, groups=groups))
     held_out = {weigh: np.empty_like(codes) for weigh in (False, True)}
-    for weigh, predicted in held_out.items():
-        for train, test in folds:
-            stage = _fit(summary[train], codes[train], groups[train], weigh, seed)
-            predicted[test] = stage(torch.from_numpy(summary[test])).numpy()
+
+    def hold_out(task: tuple[bool, tuple[np.ndarray, np.ndarray]]) -> None:
+        weigh, (train, test) = task
+        fit = _fit(summary[train], codes[train], groups[train], weigh, seed)
+        features = kernel_features((summary[test] - fit.mean) @ fit.directions, fit.landmarks)
+        held_out[weigh][test] = features @ fit.coef + fit.intercept
+
+    list(thread_map(hold_out, product(held_out, folds)))
     weigh = min(held_out, key=lambda key: np.square((held_out[key] - codes) * spreads).sum())
-    return _fit(summary, codes, groups, weigh, seed), held_out[weigh]
+    fit = _fit(summary, codes, groups, weigh, seed)
+    stage = RidgeStage(len(fit.mean), fit.directions.shape[1], len(fit.landmarks), codes.shape[1])
+    stage.load_state_dict({name: torch.tensor(part) for name, part in fit._asdict().items()})
+    return stage, held_out[weigh]
 
 
 def _fit(
     summary: np.ndarray, codes: np.ndarray, groups: np.ndarray, weigh: bool, seed: int
-) -> RidgeStage:
+) -> _Regression:
     scaler = StandardScaler().fit(summary)
     scaled = scaler.transform(summary)
     weights = _relevance(scaled, codes) if weigh else np.ones(scaled.shape[1])
     scaled *= weights
     rank = min(_N_DIRECTIONS, *scaled.shape)
-    _, lengths, axes = randomized_svd(scaled, rank, n_iter=2, random_state=seed)
+    _, lengths, axes = _svd(scaled, rank, 2, seed)
     size = np.sqrt(np.square(lengths).sum() / len(scaled) / _SPREAD) or 1.0
 
-    n_landmarks = min(_N_LANDMARKS, len(scaled))
-    stage = RidgeStage(scaled.shape[1], rank, n_landmarks, codes.shape[1])
-    stage.mean = torch.from_numpy(scaler.mean_)
-    stage.directions = torch.from_numpy((axes * weights / scaler.scale_ / size).T.copy())
-    z = stage.project(torch.from_numpy(summary))
-    kernel = Nystroem(gamma=1, n_components=n_landmarks, random_state=seed).fit(z.numpy())
-    stage.landmarks = torch.from_numpy(kernel.components_)
+    directions = (axes * weights / scaler.scale_ / size).T
+    z = (summary - scaler.mean_) @ directions
+    kernel = Nystroem(gamma=1, n_components=min(_N_LANDMARKS, len(z)), random_state=seed).fit(z)
 
-    features = stage.expand(z).numpy()
+    features = kernel_features(z, kernel.components_)
     features[:, rank:] = features[:, rank:] @ kernel.normalization_.T
     fit = RidgeSolver(features, groups=groups, standardize=False).solve(codes)
     coef = np.array(fit.coef().T, dtype=float)
     coef[rank:] = kernel.normalization_.T @ coef[rank:]
-    stage.coef = torch.from_numpy(coef)
-    stage.intercept = torch.from_numpy(np.array(fit.intercept(), dtype=float))
-    return stage
+    return _Regression(scaler.mean_, directions, kernel.components_, coef, fit.intercept())
+
+
+def _svd(rows: np.ndarray, rank: int, n_iter: int, seed: int) -> tuple[np.ndarray, ...]:
+    # It alternates between NumPy and SciPy, whose separate threads would stall each other.
+    with blas_threads(1):
+        return randomized_svd(rows, rank, n_iter=n_iter, random_state=seed)
 
 
 def _relevance(scaled: np.ndarray, codes: np.ndarray) -> np.ndarray:

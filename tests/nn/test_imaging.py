@@ -11,6 +11,22 @@ def squared(images):
     return images.square().flatten(1)
 
 
+@pytest.mark.usefixtures("strict_tensors")
+def test_a_step_in_the_mixed_precision_of_a_gpu_has_nearly_the_same_gradients(monkeypatch):
+    torch.manual_seed(0)
+    batch = torch.randn(16, 4, 12), {"images": torch.rand(16, 3, 16, 16)}
+    generator = ThesisGenerator((4, 12), (16, 16, 3), width=4)
+    discriminator = Discriminator((16, 16, 3), 4, generator.new_encoder(), generator.n_hidden)
+    objective = Objective(1, adversarial=1, penalty=0.3, new_discriminator=lambda: discriminator)
+    net, gradients = ReconstructionNet(generator, objective, lr=0.0).initialize(), []
+    for mixed in (False, True):
+        monkeypatch.setattr(net, "autocast", lambda on=mixed: torch.autocast("cpu", enabled=on))
+        net.train_step(batch)
+        gradients.append([player.last.weight.grad for player in (generator, discriminator)])
+    for exact, rounded in zip(*gradients, strict=True):
+        assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
+
+
 @pytest.mark.parametrize("loss", ["l1", "l1-vgg-gan", "cgan"])
 def test_a_step_has_the_gradients_of_a_plain_loop_with_double_backward(loss):
     torch.manual_seed(0)

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import skecog as se
-from skecog.reconstruction._whitening import fit_whitener
+from skecog.reconstruction._precision import fit_precision
 
 
 def planted(n=150, n_responses=20, noise=0.3):
@@ -24,13 +24,14 @@ def on_pixels():
 
 
 @given(st.integers(5, 30), st.integers(2, 40))
-def test_whitening_inverts_the_ledoit_wolf_covariance(n, p):
+def test_the_precision_inverts_the_ledoit_wolf_covariance(n, p):
     rng = np.random.default_rng(n * p)
     residuals = rng.normal(size=(n, p)) @ rng.normal(size=(p, p)) + rng.normal(size=(n, 1))
     spread = np.sqrt(np.square(residuals).mean(axis=0))
     covariance = ledoit_wolf(residuals / spread, assume_centered=True)[0] * np.outer(spread, spread)
-    root = fit_whitener(residuals)(np.eye(p))
-    assert np.allclose(root @ root.T @ covariance, np.eye(p), atol=1e-7)
+    precision = fit_precision(residuals)
+    assert np.allclose(precision(covariance), np.eye(p), atol=1e-7)
+    assert np.allclose(precision.norms(covariance), np.diag(covariance))
 
 
 def test_shared_noise_is_seen_through_and_shuffled_data_gives_chance():

@@ -2,7 +2,7 @@
 
 from ._discriminator import Discriminator
 from ._generator import ImageDecoder, ThesisGenerator
-from ._ridge_generator import RidgeGenerator, RidgeStage, summarize
+from ._ridge_generator import RidgeGenerator, RidgeStage, kernel_features, summarize
 from ._training import Objective, ReconstructionNet
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "RidgeGenerator",
     "RidgeStage",
     "ThesisGenerator",
+    "kernel_features",
     "summarize",
 ]

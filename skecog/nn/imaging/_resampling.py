@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,7 +17,12 @@ def plan(size: tuple[int, int]) -> tuple[int, tuple[int, int]]:
 
 def upsample_then_convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Nearest-neighbour doubling, then a padded 3 x 3 convolution."""
-    kernel = _spread(weight.flip(2, 3)).transpose(0, 1)
+    n_out, n_in = weight.shape[:2]
+    # Built in the layout that the convolution reads: reordering it can cost as much as using it.
+    taps = weight.permute(0, 2, 3, 1).reshape(-1, n_in).T.contiguous().view(n_in, n_out, 9)
+    single = torch.eye(9, dtype=weight.dtype, device=weight.device).view(9, 1, 3, 3)
+    placements = _spread(single.flip(2, 3)).view(9, 16).T.expand(n_in, 16, 9)
+    kernel = torch.bmm(placements, taps.mT).view(n_in, 4, 4, n_out).permute(0, 3, 1, 2)
     return F.conv_transpose2d(x, kernel, bias, stride=2, padding=1)
 
 

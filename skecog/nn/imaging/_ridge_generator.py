@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..._device import Array, namespace
 from ._generator import ImageDecoder
 from ._resampling import plan
 
@@ -39,6 +40,30 @@ def summarize(signals: Tensor) -> Tensor:
         for stretch in signals.tensor_split(_N_STRETCHES, dim=2):
             parts += torch.std_mean(stretch, dim=2, correction=0, keepdim=True)
     return torch.cat(parts, 2).flatten(1)
+
+
+def kernel_features(z: Array, landmarks: Array) -> Array:
+    """Append to each row its likeness to each landmark, ``exp(-|z - l|^2)``.
+
+    Parameters
+    ----------
+    z : array or Tensor of shape (n, n_directions)
+        The trials.
+    landmarks : array or Tensor of shape (n_landmarks, n_directions)
+        Some training trials.
+
+    Returns
+    -------
+    array or Tensor of shape (n, n_directions + n_landmarks)
+        What the regression's coefficients multiply.
+
+    Examples
+    --------
+    >>> kernel_features(torch.ones(1, 2), torch.ones(1, 2))
+    tensor([[1., 1., 1.]])
+    """
+    xp, distances = namespace(z), (z * z).sum(1)[:, None] + (landmarks * landmarks).sum(1)
+    return xp.concat([z, xp.exp(2 * z @ landmarks.T - distances)], axis=1)
 
 
 class RidgeStage(nn.Module):
@@ -77,18 +102,10 @@ class RidgeStage(nn.Module):
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
 
-    def project(self, summary: Tensor) -> Tensor:
-        """z, of shape (n, n_directions)."""
-        return (summary - self.mean) @ self.directions
-
-    def expand(self, z: Tensor) -> Tensor:
-        """z and its likeness to each landmark."""
-        distances = z.square().sum(1, keepdim=True) + self.landmarks.square().sum(1)
-        return torch.cat([z, torch.exp(2 * z @ self.landmarks.T - distances)], 1)
-
     def forward(self, summary: Tensor) -> Tensor:
         """Map (n, n_features) to (n, n_codes)."""
-        return self.expand(self.project(summary)) @ self.coef + self.intercept
+        z = (summary - self.mean) @ self.directions
+        return kernel_features(z, self.landmarks) @ self.coef + self.intercept
 
 
 class RidgeGenerator(nn.Module):

@@ -1,4 +1,4 @@
-"""Whiten by the Ledoit-Wolf covariance, without ever forming it where features outnumber rows."""
+"""Invert the Ledoit-Wolf covariance, without ever forming it where features outnumber rows."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,8 @@ _LEAST_SHRINKAGE = 1e-6  # keeps noise-free data invertible
 
 
 @dataclass(frozen=True)
-class Whitener:
-    """Multiplies by the inverse root of a covariance: a multiple of I, plus a part of low rank."""
+class Precision:
+    """Multiplies by the inverse of a covariance: a multiple of I, plus a part of low rank."""
 
     scale: np.ndarray
     axes: np.ndarray  # (rank, feature), orthonormal
@@ -19,10 +19,17 @@ class Whitener:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         scaled = values * self.scale
-        return scaled * self.shrinkage**-0.5 + (scaled @ self.axes.T * self.gains) @ self.axes
+        weighed = scaled / self.shrinkage + (scaled @ self.axes.T * self.gains) @ self.axes
+        return weighed * self.scale
+
+    def norms(self, values: np.ndarray) -> np.ndarray:
+        """Each row's ``x' S^-1 x``, at half the cost of ``S^-1 x``."""
+        scaled = values * self.scale
+        along = np.square(scaled @ self.axes.T) @ self.gains
+        return np.vecdot(scaled, scaled) / self.shrinkage + along
 
 
-def fit_whitener(residuals: np.ndarray) -> Whitener:
+def fit_precision(residuals: np.ndarray) -> Precision:
     """Shrink the correlations of zero-mean `residuals` (n, features) toward I. Overwrites them."""
     n = len(residuals)
     spread = np.sqrt(np.einsum("ij,ij->j", residuals, residuals) / n)
@@ -42,5 +49,5 @@ def fit_whitener(residuals: np.ndarray) -> Whitener:
     noise = (np.square(np.einsum("ij,ij->i", residuals, residuals)).mean() - norm) / n
     distance = norm - n_live
     shrinkage = float(max(noise / distance, _LEAST_SHRINKAGE)) if distance > max(noise, 0) else 1.0
-    gains = ((1 - shrinkage) * variances + shrinkage) ** -0.5 - shrinkage**-0.5
-    return Whitener(scale, axes, gains, shrinkage)
+    gains = 1 / ((1 - shrinkage) * variances + shrinkage) - 1 / shrinkage
+    return Precision(scale, axes, gains, shrinkage)
