@@ -1,4 +1,4 @@
-"""CNNFeatures against torchvision with plain forward hooks, and image reading against Pillow."""
+"""CNNFeatures against torchvision with plain forward hooks; what builds on CNNFeatures."""
 
 import tempfile
 from collections.abc import Iterator
@@ -15,9 +15,12 @@ from sklearn.pipeline import make_pipeline
 from torchvision.transforms.v2 import functional as T
 
 import skecog as se
+from skecog.metrics._fid import INCEPTION
 
+from .. import harness
 from ..harness import Case
 
+ON_DEVICE = True
 LAYERS = ["conv2_2", "conv3_3", "conv4_3", "conv5_3"]
 
 
@@ -26,7 +29,7 @@ def torchvision_twin(name: str) -> torch.nn.Module:
     module, weights = torchvision.models.get_model(name), timm.create_model(name, pretrained=True)
     for target, source in zip(*(m.state_dict().values() for m in (module, weights)), strict=True):
         target.copy_(source.reshape(target.shape))
-    return module.eval()
+    return module.eval().to(harness.DEVICE)
 
 
 @torch.inference_mode()
@@ -37,23 +40,40 @@ def with_hooks(module: torch.nn.Module, layers: list, images: list | np.ndarray)
     hooks, rows = [layer.register_forward_hook(record) for layer in layers], []
     for start in range(0, len(images), 16):
         batch = [Image.open(i) if isinstance(i, Path) else i for i in images[start : start + 16]]
-        pixels = torch.stack([T.resize(T.to_image(image) / 255, [224, 224]) for image in batch])
+        batch = [T.to_image(image).to(harness.DEVICE) for image in batch]
+        pixels = torch.stack([T.resize(image / 255, [224, 224]) for image in batch])
         pooled = []
         module(T.normalize(pixels, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
         rows.append(torch.cat(pooled, 1))
     for hook in hooks:
         hook.remove()
-    return torch.cat(rows).numpy()
+    return torch.cat(rows).cpu().numpy()
 
 
 def search(images: np.ndarray, responses: np.ndarray, n_jobs: int) -> np.ndarray:
     """Five folds of four layers from an empty cache; then all layers, from that cache."""
     with tempfile.TemporaryDirectory() as folder:
-        features = se.CNNFeatures(cache=folder, verbose=False)
+        features = se.CNNFeatures(cache=folder, device="cpu", verbose=False)
         pipeline = make_pipeline(features, se.RidgeEncoder())
         grid = {"cnnfeatures__layers": LAYERS}
         GridSearchCV(pipeline, grid, cv=5, n_jobs=n_jobs).fit(images, responses)
         return features.fit_transform(images)
+
+
+def built_on_features(images: np.ndarray) -> Iterator[Case]:
+    """No library does the same, so these give time and memory alone."""
+    responses, data = images.mean(axis=(1, 2)), f"ResNet-18, {len(images)} images"
+    with tempfile.TemporaryDirectory() as folder:
+        features = se.CNNFeatures("resnet18", cache=folder, device="cpu", verbose=False)
+        model = make_pipeline(features, se.RidgeEncoder()).fit(images, responses)
+        yield Case("CNNFeatures, from its cache", data, partial(features.transform, images))
+        preferred = partial(se.inspection.preferred_images, model, images, 0)
+        yield Case("preferred_images", f"{data}, cached", preferred)
+        optimize = partial(se.inspection.optimize_images, model, 0, n_steps=5, verbose=False)
+        yield Case("optimize_images", "ResNet-18, 5 steps", optimize)
+    inception = se.CNNFeatures(INCEPTION, "global_pool", cache=False, device="cpu")
+    fid = partial(se.metrics.fid, images[:4], images[4:8], features=inception.fit(images))
+    yield Case("fid", "Inception-v3, 2 x 4 images", fid)
 
 
 def cases(quick: bool) -> Iterator[Case]:
@@ -61,18 +81,22 @@ def cases(quick: bool) -> Iterator[Case]:
     images = se.datasets.make_visual_ecog(
         240, 1, grids=(1, 2), image_size=112, random_state=0
     ).images
-    plain = partial(se.CNNFeatures, cache=False, verbose=False)
+    device = harness.DEVICE or "cpu"
+    plain = partial(se.CNNFeatures, cache=False, device=device, verbose=False)
+    # CUDA convolves float32 with 10-bit mantissas, in an order that depends on the layout.
+    exact = 5e-3 if device.startswith("cuda") else 1e-4
 
     vgg = torchvision_twin("vgg16")
     taps = [*(part for part in vgg.modules() if isinstance(part, torch.nn.ReLU)), vgg.classifier[6]]
     n = 16 if quick else 48
-    settings = [("float32", 1, 1.0, 1e-4), ("float32", n, 1.25, 1e-4)]
-    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    settings = [("float32", 1, 1.0, exact), ("float32", n, 1.25, exact)]
+    if device != "cpu" or torch.ops.mkldnn._is_mkldnn_bf16_supported():
         settings.append(("bfloat16", n, 2.5, 0.03))
     for precision, count, target, tolerance in settings:
         ours = partial(plain(precision=precision).fit(images).transform, images[:count])
         peer = {"torchvision, hooks": partial(with_hooks, vgg, taps, images[:count])}
         data = f"VGG-16, 16 layers, {count} images, {precision}"
+        target = max(target, 2) if harness.DEVICE else target
         yield Case("CNNFeatures", data, ours, peer, tolerance=tolerance, target=target)
 
     resnet = torchvision_twin("resnet18")
@@ -83,9 +107,13 @@ def cases(quick: bool) -> Iterator[Case]:
             Image.fromarray(image).resize((640, 480)).save(path)
         ours = partial(plain("resnet18", names).fit(paths).transform, paths)
         peer = {"torchvision, hooks": partial(with_hooks, resnet, [*resnet.children()][4:8], paths)}
-        yield Case("CNNFeatures", f"ResNet-18, {n} JPEG files of 640 x 480", ours, peer)
+        data, target = f"ResNet-18, {n} JPEG files of 640 x 480", 2 if harness.DEVICE else 1
+        yield Case("CNNFeatures", data, ours, peer, tolerance=exact, target=target)
+    if harness.DEVICE:
+        return
 
     some = images[: 40 if quick else 240]
+    yield from built_on_features(some)
     for n_jobs in (1,) if quick else (1, 2):
         yield Case(
             f"CNNFeatures search, n_jobs={n_jobs}",

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from skecog._parallel import parallel_map
+from skecog._parallel import parallel_map, thread_map
 from skecog.images import Images
 
 from ._cache import FeatureCache
@@ -54,8 +54,7 @@ class Extraction:
         out = np.empty((len(images), width), dtype=np.float32)
 
         def fill(digest: str, found: dict[str, np.ndarray]) -> None:
-            for name, columns in self.slices.items():
-                out[rows[digest], columns] = found[name]
+            out[rows[digest]] = np.concatenate([found[name] for name in self.slices])
 
         def not_cached(digests: Iterable[str]) -> Iterator[str]:
             for digest in digests:
@@ -101,7 +100,12 @@ class Extraction:
         """Each layer's activations for each (digest, index) that is `wanted`."""
         network = self.network()
         read = partial(images.read, size=network.size, n_channels=network.n_channels)
-        batches = iter(lambda: {key: read(index) for key, index in islice(wanted, batch_size)}, {})
+
+        def next_batch() -> dict[str, np.ndarray]:
+            indices = dict(islice(wanted, batch_size))
+            return dict(zip(indices, list(thread_map(read, indices.values())), strict=True))
+
+        batches = iter(next_batch, {})
         # One batch at a time in this process, since torch already uses every core.
         for found in parallel_map(partial(self._forward, layers, batch_size), batches, n_jobs=1):
             yield from found.items()
@@ -117,5 +121,7 @@ class Extraction:
         pixels = torch.from_numpy(stack).permute(0, 3, 1, 2)
         with torch.inference_mode():
             found = network.activations(pixels, layers, self.pool_size)
-        arrays = {name: rows.contiguous().cpu().numpy() for name, rows in found.items()}
+        joined = torch.cat(list(found.values()), dim=1).cpu().numpy()  # one wait for a GPU
+        ends = np.cumsum([rows.shape[1] for rows in found.values()])
+        arrays = dict(zip(found, np.split(joined, ends[:-1], axis=1), strict=True))
         return {key: {name: arrays[name][i] for name in arrays} for i, key in enumerate(batch)}

@@ -99,7 +99,10 @@ class Network:
 
     def _pool(self, output: Tensor, size: int | None) -> Tensor:
         if size is not None and output.ndim in (3, 4):
-            output = F.adaptive_avg_pool2d(self._as_map(output), size)
+            maps = self._as_map(output)
+            if size == 1:  # torch's mean would first copy bfloat16 maps to float32
+                return maps.sum((2, 3)).float() / math.prod(maps.shape[2:])
+            output = F.adaptive_avg_pool2d(maps, size)
         return output.reshape(len(output), -1).to(torch.float32, copy=True)
 
     def _as_map(self, output: Tensor) -> Tensor:

@@ -139,9 +139,8 @@ class Images:
 
     def verify(self, indices: Iterable[int]) -> None:
         """Refuse a damaged or oversized file among `indices` now, not midway through long work."""
-        for index in indices:
-            if isinstance(self.items[index], Path):
-                verify(self.items[index])
+        items = (self.items[index] for index in indices)
+        list(thread_map(verify, (item for item in items if isinstance(item, Path))))
 
     def _name(self, index: int) -> str:
         item = self.items[index]

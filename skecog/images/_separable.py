@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from .._parallel import blas_threads
+
 # A banded matrix, as its dense parts: the pixels that each reads, and its weights (read, made).
 Tiles = list[tuple[slice, np.ndarray]]
 
@@ -49,8 +51,9 @@ def blur(stack: np.ndarray, sigma: float, radius: int) -> np.ndarray:
 
 def _filter(stack: np.ndarray, down: Tiles, across: Tiles) -> np.ndarray:
     n, height, width, n_channels = stack.shape
-    columns = _weigh_rows(stack.reshape(n, height, -1), down)
-    planes = _weigh_rows(columns.reshape(n, width, -1), across)
+    with blas_threads(1):  # too thin to share out, and woken threads would spin beside torch's
+        columns = _weigh_rows(stack.reshape(n, height, -1), down)
+        planes = _weigh_rows(columns.reshape(n, width, -1), across)
     return planes.reshape(n, n_channels, columns.shape[2], -1)
 
 
