@@ -110,12 +110,16 @@ def per_subject_rows(n: int) -> Iterator[Case]:
     def own(name: str):
         return both[both.subject == name].dropna("channel")
 
-    def by_hand() -> np.ndarray:
-        trials = map(own, parts)
-        return np.concatenate([RidgeClassifier().fit(X, y[:n]).predict(X) for X in trials])
+    def fit() -> dict[str, RidgeClassifier]:
+        return {name: RidgeClassifier().fit(own(name), y[:n]) for name in parts}
 
-    ours, peer = (lambda: model.fit(both, y).predict(both)), {"a loop, xarray": by_hand}
-    yield Case("PerSubject fit + predict", data, ours, peer)
+    def error(ours: se.PerSubject, theirs: dict[str, RidgeClassifier]) -> float:
+        return max(relative_error(ours.estimators_[s].coef_, theirs[s].coef_) for s in parts)
+
+    yield Case("PerSubject.fit", data, partial(model.fit, both, y), {"a loop": fit}, error)
+    fitted, ours = fit(), partial(model.fit(both, y).predict, both)
+    peer = {"a loop": lambda: np.concatenate([fitted[s].predict(own(s)) for s in parts])}
+    yield Case("PerSubject.predict", data, ours, peer)
 
 
 def cases(quick: bool) -> Iterator[Case]:

@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from ..trials import trial_coord, unwrap
+from ..trials import Layout, Trials, match_channels, read_trials, trial_coord, unwrap
 
 
 def _inner_has(method: str) -> Any:
@@ -156,11 +156,9 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
         X, outputs, order = unwrap(X), [], []
         for label, rows, own in _subjects(X):
             subject = self._recognise(label, own)
-            names, given = self.channels_[subject], _channels(own)
-            if names is not None and given is not None:
-                if missing := [name for name in names if name not in given]:
-                    raise ValueError(f"X lacks subject {subject!r}'s channels {missing}. Add them.")
-                own = own.isel(channel=[given.index(name) for name in names])
+            if (names := self.channels_[subject]) and (given := _channels(own)) and names != given:
+                fitted, found = (Layout(("channel",), (len(n),)).named(n) for n in (names, given))
+                own = own.isel(channel=match_channels(fitted, found))
             outputs.append(np.asarray(apply(self.estimators_[subject], own)))
             order.append(rows)
         if len(outputs) == 1:
@@ -196,23 +194,14 @@ def _subjects(X: Any) -> Iterator[tuple[Any, Any, Any]]:
         yield None, slice(None), X
         return
     codes, names = pd.factorize(subjects, use_na_sentinel=False)
+    trials = read_trials(X, vector=True)
     for code, name in enumerate(names.tolist()):
         rows = np.flatnonzero(codes == code)
-        yield name, rows, _unstack(X[rows])
-
-
-def _unstack(X: xr.DataArray) -> xr.DataArray:
-    if "electrode" not in X.coords:
-        return X
-    names = X["electrode"].values
-    if (names != names[0]).any():
-        raise ValueError("One subject's trials list different electrodes. Use stack_subjects.")
-    X = X.isel(channel=np.flatnonzero(names[0] != ""))
-    per_channel = {
-        k: ("channel", v.values[0]) for k, v in X.coords.items() if v.dims[1:] == ("channel",)
-    }
-    per_channel["channel"] = per_channel.pop("electrode")
-    return X.drop_vars("electrode").assign_coords(per_channel)
+        coords = {
+            k: (dims, v.take(rows, dims.index("trial"))) for k, (dims, v) in trials.coords.items()
+        }
+        own = Trials(trials.values[rows], trials.layout, coords).unstacked(f"Subject {name!r} of X")
+        yield name, rows, own.wrap(own.values)
 
 
 def _channels(X: Any) -> list[str] | None:
