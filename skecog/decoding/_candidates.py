@@ -15,7 +15,7 @@ from ._splits import Split
 
 N_MODELS = 3  # for each group: logistic under either prior, and the discriminant
 
-_CACHE_VALUES, _SAMPLE_VALUES, _SAMPLE_TRIALS = 2**23, 2**21, 200
+_CACHE_VALUES, _SAMPLE_VALUES, _SAMPLE_TRIALS = 2**25, 2**21, 200
 
 Temporal = tuple[np.ndarray, np.ndarray]  # covariances: of the noise, and of both priors
 
@@ -29,7 +29,7 @@ class Candidates(NamedTuple):
 
 
 class ViewReader:
-    """One view's features as ``(trial, channel, feature)``. The first 32 MB are kept."""
+    """One view's features as ``(trial, channel, feature)``. The first 128 MB are kept."""
 
     def __init__(self, source: Source, scaling: Scaling, view: str) -> None:
         self.source, self.scaling, self.view = source, scaling, view
@@ -37,8 +37,9 @@ class ViewReader:
         self.size = self.shape[0] * self.shape[1]
         self._cache: dict[int, np.ndarray] = {}
         n_kept = _CACHE_VALUES // (source.trials.layout.shape[0] * self.size)
-        for rows in self._batches(np.arange(len(source))[:n_kept]):
-            self._cache.update(zip(rows.tolist(), self._read(rows), strict=True))
+        batches = list(self._batches(np.arange(len(source))[:n_kept]))
+        for rows, features in zip(batches, thread_map(self._read, batches), strict=True):
+            self._cache.update(zip(rows.tolist(), features, strict=True))
 
     def __call__(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Batches of the trials `rows`, in that order."""

@@ -135,7 +135,8 @@ def _measure(
     table: dict[str, np.ndarray] = {}
 
     def statistic(name: str, measure: Callable, values: np.ndarray) -> np.ndarray:
-        table[name] = measure(values[donors, np.arange(n_channels)]).astype(np.float32)
+        filled = values if present.all() else values[donors, np.arange(n_channels)]
+        table[name] = measure(filled).astype(np.float32)
         return table[name]
 
     signals = _standardise(values, present, statistic)
@@ -204,7 +205,9 @@ def _offset(values: np.ndarray) -> np.ndarray:
 
 def _spread(centred: np.ndarray) -> np.ndarray:
     """The standard deviation from mean absolute values, which sparse counts do not make 0."""
-    return 1.25 * np.abs(centred).mean(axis=(0, 3), dtype=float)[..., None]
+    parts = np.array_split(centred, min(math.ceil(centred.size / _CACHED_VALUES), len(centred)))
+    total = sum(np.abs(part).sum(axis=3, keepdims=True).sum(axis=0, dtype=float) for part in parts)
+    return 1.25 * np.divide(total, len(centred) * centred.shape[3])
 
 
 def _typical(sizes: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ Inputs = dict[str, torch.Tensor]
 
 _ANONYMOUS = 4  # one trial in this many hides its electrodes, which trains the shared weights
 _MAX_CHANNELS = 256  # per training trial, since attention costs their square
-_KEPT_VALUES = 2**26  # a training input of up to 256 MB is worked out once, not in each epoch
+_KEPT_VALUES = 2**25  # a training input of up to 128 MB is worked out once, not in each epoch
 _CHUNK_ACTIVATIONS = {"cpu": 2**20, "cuda": 2**25}
 
 
