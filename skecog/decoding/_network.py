@@ -38,7 +38,8 @@ class Feed:
 
     def __init__(self, decoder: Any, source: Source, y: np.ndarray) -> None:
         self.decoder, self.source, self.y = decoder, source, y
-        self.shape = tuple(self._compute(source.read(np.arange(1)), True)["x"].shape[1:])
+        (first,) = source.map(partial(self._compute, anonymous=True), np.arange(1))
+        self.shape = tuple(first["x"].shape[1:])
         self._forms = (False, True) if decoder.electrode_embedding else (True,)
         fits = len(self._forms) * len(y) * math.prod(self.shape) <= _KEPT_VALUES
         self._kept = self._all_forms() if fits and decoder.max_epochs else None

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from .._parallel import blas_threads
 from ..model_selection import repeat_groups, validation_split
 from ._roster import Source
 
@@ -22,7 +23,8 @@ def inner_splits(
     a subject with few runs is on both sides.
     """
     subjects, trials = source.subjects, source.trials
-    stimuli = repeat_groups(trials.wrap(trials.values), groups=groups)
+    with blas_threads(1):  # its threads would go on spinning, and stall torch's
+        stimuli = repeat_groups(trials.wrap(trials.values), groups=groups)
     design = xr.DataArray(stimuli, dims="trial", coords={"subject": ("trial", subjects)})
     if (runs := trials.get("run")) is not None:
         design.coords["run"] = "trial", np.broadcast_to(runs, len(y))
