@@ -112,7 +112,7 @@ def cases(quick: bool) -> Iterator[Case]:
     if harness.DEVICE:
         return
 
-    some = images[: 40 if quick else 240]
+    some = images[: 24 if quick else 240]
     yield from built_on_features(some)
     for n_jobs in (1,) if quick else (1, 2):
         yield Case(

@@ -176,10 +176,10 @@ def fid_row(n: int, width: int) -> Case:
 
 
 def cases(quick: bool) -> Iterator[Case]:
-    shapes = [(1, 64, "float64"), (200, 32, "uint8"), (40, 128, "float32")]
+    shapes = [(1, 64, "float64"), (200, 32, "uint8")]
     if not quick:
         shapes += [(2000, 32, dtype) for dtype in ("uint8", "float32", "float64")]
-        shapes += [(200, 32, "float64"), (100, 224, "float32")]
+        shapes += [(200, 32, "float64"), (40, 128, "float32"), (100, 224, "float32")]
     for shape in shapes:
         yield from image_rows(*shape)
     yield top_k_row(200, "float64")

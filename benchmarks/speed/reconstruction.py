@@ -181,7 +181,7 @@ def identification(n: int, n_responses: int) -> Iterator[Case]:
 
 
 def cases(quick: bool) -> Iterator[Case]:
-    for loss in LOSSES:
+    for loss in LOSSES[:1] if quick and not harness.DEVICE else LOSSES:
         yield training_step(loss, 8 if quick else 64)
     if not harness.DEVICE:
         yield from identification(1000, 1000 if quick else 3000)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from sklearn.base import clone
 
 from ._image_pairs import ImageShape, Pairs, ValueRange
@@ -67,7 +66,7 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     (mean1, root1), (mean2, root2) = _moments(first), _moments(second)
     # With S = R'R, the trace of (S1 S2)^(1/2) is the sum of the singular values of R1 R2'.
     # That is real even where there are fewer images than features.
-    shared = scipy.linalg.svdvals(root1 @ root2.T).sum()
+    shared = np.linalg.svdvals(root1 @ root2.T).sum()
     total = np.square(mean1 - mean2).sum() + np.square(root1).sum() + np.square(root2).sum()
     return float(max(total - 2 * shared, 0))
 
