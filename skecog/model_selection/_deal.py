@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ._design import count, membership
+from ._design import count, first_trials, membership
 
 
 def deal(
@@ -34,9 +34,9 @@ def deal(
 
 
 def _commonest(units: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    table = count(units, classes)
-    order = np.lexsort([-table.data, table.row])
-    return table.col[order][np.unique(table.row[order], return_index=True)[1]]
+    units, classes, trials = count(units, classes)
+    order = np.lexsort([-trials, units])
+    return classes[order][first_trials(units)]
 
 
 def _turns(n: int, shares: np.ndarray) -> np.ndarray:

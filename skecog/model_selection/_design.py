@@ -83,20 +83,20 @@ def link(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1][first].astype(int)
 
 
-def count(units: np.ndarray, codes: np.ndarray) -> coo_array:
-    """A sparse table of the trials of each unit (rows) with each code (columns)."""
-    table = coo_array((np.ones(len(units), dtype=int), (units, codes)))
-    table.sum_duplicates()
-    return table
+def count(units: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs of unit and code that occur, in order, and the trials of each."""
+    n_codes = codes.max() + 1
+    pairs, trials = np.unique(units * n_codes + codes, return_counts=True)
+    return *np.divmod(pairs, n_codes), trials
 
 
 def membership(units: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """For each unit, a code of the set of `codes` (subjects, say) that its trials have."""
-    table = count(units, codes)
+    units, codes, _ = count(units, codes)
     # Sums of random 64-bit words, which wrap around: equal only for equal sets.
-    words = np.random.default_rng(0).integers(2**64, size=table.shape[1], dtype=np.uint64)
-    sums = np.zeros(table.shape[0], dtype=np.uint64)
-    np.add.at(sums, table.row, words[table.col])
+    words = np.random.default_rng(0).integers(2**64, size=codes.max() + 1, dtype=np.uint64)
+    sums = np.zeros(units[-1] + 1, dtype=np.uint64)
+    np.add.at(sums, units, words[codes])
     return pd.factorize(sums)[0]
 
 
@@ -112,4 +112,4 @@ def is_constant(codes: np.ndarray, units: np.ndarray) -> bool:
 
 def lone_classes(classes: np.ndarray, units: np.ndarray) -> np.ndarray:
     """A mask of the classes whose trials all belong to one unit."""
-    return np.bincount(count(units, classes).col) == 1
+    return np.bincount(count(units, classes)[1]) == 1

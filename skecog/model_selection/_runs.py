@@ -1,10 +1,10 @@
 """Folds that keep trials close in time on one side."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from .._parameters import count
 from ..trials import unwrap
@@ -71,18 +71,20 @@ class RunKFold(Folds):
         X, y = unwrap(X), unwrap(y)
         subjects, runs = find_subjects(X, y), find_codes("run", X, y, groups)
         onsets = find_coord("onset", X, y)
-        test = np.zeros((self.n_splits, len(subjects)), dtype=bool)
-        unused = test.copy()
+        tested_in = np.empty(len(subjects), dtype=int)
+        train = np.ones((self.n_splits, len(subjects)), dtype=bool)
         for subject in range(subjects.max() + 1):
             rows = np.flatnonzero(subjects == subject)
             if runs is not None and np.ptp(runs[rows]):
-                test[:, rows] = self._whole_runs(runs[rows])
+                tested_in[rows] = self._whole_runs(runs[rows])
                 continue
             if onsets is not None:
                 rows = rows[np.argsort(onsets[rows], kind="stable")]
-            test[:, rows] = self._stretches(len(rows))
-            unused[:, rows] = maximum_filter1d(test[:, rows], 2 * self.gap + 1, mode="constant")
-        train = ~(test | unused)
+            tested_in[rows] = folds = self._stretches(len(rows))
+            for fold, (start, stop) in enumerate(pairwise([0, *np.cumsum(np.bincount(folds))])):
+                train[fold, rows[max(start - self.gap, 0) : stop + self.gap]] = False
+        test = tested_in == np.arange(self.n_splits)[:, None]
+        train &= ~test
         if not train.any(axis=1).all():
             raise ValueError(
                 f"gap={self.gap} leaves none of the {len(subjects)} trials to train on. Lower it."
@@ -91,18 +93,18 @@ class RunKFold(Folds):
             yield np.flatnonzero(train[fold]), np.flatnonzero(test[fold])
 
     def _whole_runs(self, runs: np.ndarray) -> np.ndarray:
-        _, runs, sizes = np.unique(runs, return_inverse=True, return_counts=True)
-        if len(sizes) < self.n_splits:
+        seen = np.cumsum(np.bincount(runs) > 0)  # of this subject's runs, up to each code
+        if (n_runs := seen[-1]) < self.n_splits:
             raise ValueError(
-                f"n_splits={self.n_splits}, but a subject has only {len(sizes)} runs. "
-                f"Pass n_splits={len(sizes)}."
+                f"n_splits={self.n_splits}, but a subject has only {n_runs} runs. "
+                f"Pass n_splits={n_runs}."
             )
         # Neighbouring runs share a fold, since drift carries over from one to the next.
-        return self._stretches(len(sizes))[:, runs]
+        return self._stretches(n_runs)[seen - 1][runs]
 
     def _stretches(self, n: int) -> np.ndarray:
         if n < self.n_splits:
             raise ValueError(
                 f"n_splits={self.n_splits}, but a subject has only {n} trials. Lower n_splits."
             )
-        return np.arange(n) * self.n_splits // n == np.arange(self.n_splits)[:, None]
+        return np.arange(n) * self.n_splits // n

@@ -46,11 +46,11 @@ class CrossValidation:
         pairwise, scores = get_tags(self.estimator).input_tags.pairwise, []
 
         def take(rows: Any, train: Any, step: str) -> tuple[tuple[Any, Any], Params]:
-            features = _safe_indexing(X, rows)
+            features = _take(X, rows)
             if pairwise:  # a kernel's columns are samples too
                 features = _safe_indexing(features, train, axis=1)
             params = {name: _rows(v, rows, n_rows(X)) for name, v in self.params[step].items()}
-            return (features, _safe_indexing(y, rows)), params
+            return (features, _take(y, rows)), params
 
         for train, test in self.cv.split(X, y, **self.params["split"]):
             model = clone(self.estimator)
@@ -61,7 +61,12 @@ class CrossValidation:
         return float(np.mean(scores))
 
 
+def _take(data: Any, rows: Any) -> Any:
+    # Telling an array from a data frame takes scikit-learn longer than indexing it.
+    return data[rows] if isinstance(data, np.ndarray) else _safe_indexing(data, rows)
+
+
 def _rows(value: Any, rows: Any, n: int) -> Any:
     """Those rows of a parameter that has one for each sample; any other as it is."""
     per_sample = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
-    return _safe_indexing(value, rows) if per_sample and n_rows(value) == n else value
+    return _take(value, rows) if per_sample and n_rows(value) == n else value

@@ -96,6 +96,6 @@ def _hold_out(
     strata = classes if is_constant(classes, units) else None
     held = deal(units, [1 - fraction, fraction], strata, subjects, rng) == 1
     # Give back one unit of any class that would otherwise never be learned.
-    for lost in np.setdiff1d(classes, classes[~held]):
+    for lost in np.flatnonzero(np.bincount(classes, ~held) == 0):
         held &= units != units[classes == lost][0]
     return held

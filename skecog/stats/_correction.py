@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import false_discovery_control
 
 from ._null import TIE
 
@@ -29,9 +28,11 @@ def max_p_values(statistic: ArrayLike, maxima: ArrayLike) -> np.ndarray:
     >>> max_p_values([0.1, 0.25, 0.9], [0.2, 0.3, 0.1])
     array([1.  , 0.5 , 0.25])
     """
-    ranked = np.sort(maxima)
-    below = np.searchsorted(ranked, np.asarray(statistic) - TIE)
-    return (1 + len(ranked) - below) / (1 + len(ranked))
+    ranked, bars = np.sort(maxima), np.asarray(statistic) - TIE
+    p_values = np.ones(bars.shape)
+    some = ~(bars <= ranked.min(initial=np.inf))  # most models reach none of the maxima
+    p_values[some] = (1 + len(ranked) - np.searchsorted(ranked, bars[some])) / (1 + len(ranked))
+    return p_values[()]
 
 
 def fdr_p_values(p_values: ArrayLike) -> np.ndarray:
@@ -53,4 +54,10 @@ def fdr_p_values(p_values: ArrayLike) -> np.ndarray:
     array([[0.04 , 0.5  ],
            [0.053, 0.04 ]])
     """
-    return false_discovery_control(np.ravel(p_values)).reshape(np.shape(p_values))
+    flat = np.asarray(p_values, float).ravel()
+    if not ((flat >= 0) & (flat <= 1)).all():
+        raise ValueError("p_values must all lie from 0 to 1. Leave out the tests that have none.")
+    order, adjusted = np.argsort(flat)[::-1], np.empty_like(flat)
+    ranks = np.arange(len(flat), 0, -1)
+    adjusted[order] = np.minimum.accumulate(flat[order] * (len(flat) / ranks))
+    return adjusted.reshape(np.shape(p_values))

@@ -73,28 +73,33 @@ def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> Stu
     else:
         same = shown
     ids = same if ids is None else ids
-    rows = pd.factorize(ids, sort=True)[0]
-    first = np.unique(rows, return_index=True)[1]
-    if (differs := same[first][rows] != same).any():
-        raise ValueError(
-            f"Trial {differs.argmax()} has another image (or other features) than an earlier "
-            f"trial of stimulus {ids[differs].tolist()[0]!r}. Pass one for each trial, in the "
-            "trials' order, or one for each stimulus."
-        )
-
     trials = trials.assign_coords(stimulus=("trial", ids))
-    if len(first) < len(trials):
-        means, singles = average_repeats(trials), trials
-    else:
+    if pd.Index(ids).is_unique:
         means, singles, rows, first = trials, None, np.arange(len(ids)), np.arange(len(ids))
         read = read_trials(means)
         find_absent(read.read(), read.layout, name="responses")
+    else:
+        rows, first = _line_up(ids, same)
+        means, singles = average_repeats(trials), trials
     kept = shown[first]
     if matrices is not None and not np.array_equal(kept, np.arange(n_shown)):
         matrices = {name: values[kept] for name, values in matrices.items()}
     images = None if images is None else images.take(kept)
     pictures = pd.factorize(same[first])[0]
     return StudyData(means, singles, rows, pictures, images, network, matrices)
+
+
+def _line_up(ids: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each trial's row among the sorted stimuli, and each stimulus's first trial."""
+    rows = pd.factorize(ids, sort=True)[0]
+    first = np.unique(rows, return_index=True)[1]
+    if (differs := pictures[first][rows] != pictures).any():
+        raise ValueError(
+            f"Trial {differs.argmax()} has another image (or other features) than an earlier "
+            f"trial of stimulus {ids[differs].tolist()[0]!r}. Pass one for each trial, in the "
+            "trials' order, or one for each stimulus."
+        )
+    return rows, first
 
 
 def _read_responses(responses: Any, stimulus: Any) -> tuple[xr.DataArray, np.ndarray | None]:

@@ -1,5 +1,6 @@
 """The result of an encoding study."""
 
+import math
 import os
 from typing import Any, Self
 
@@ -137,14 +138,19 @@ class EncodingResult:
         if per not in ("model", "site"):
             raise ValueError(f"per={per!r} must be 'model' or 'site'.")
         names = [*PER_MODEL, "noise_ceiling"] if per == "model" else PER_SITE
-        table = self.dataset[[name for name in names if name in self.dataset]]
-        if "noise_ceiling" in table:
-            table["r_relative"] = self.r_relative
-        dims = table[names[0]].dims
-        table = table.reset_coords(drop=True)
-        if not dims:
-            return pd.DataFrame({name: [value.item()] for name, value in table.items()})
-        return table.to_dataframe(dim_order=dims).reset_index()
+        arrays = {name: self.dataset.variables[name] for name in names if name in self.dataset}
+        if "noise_ceiling" in arrays:
+            arrays["r_relative"] = self.r_relative.variable
+        sizes = dict(arrays[names[0]].sizes)
+        shape = tuple(sizes.values())
+        columns = {
+            dim: self.dataset.get_index(dim)
+            .take(np.tile(np.arange(shape[axis]), math.prod(shape[:axis])))
+            .repeat(math.prod(shape[axis + 1 :]))
+            for axis, dim in enumerate(sizes)
+        }
+        values = {name: array.set_dims(sizes).values.flatten() for name, array in arrays.items()}
+        return pd.DataFrame(columns | values, copy=False)
 
     def pipeline(self, layer: str, **target: Any) -> Pipeline:
         """Fit one of the study's models again, as an ordinary pipeline.

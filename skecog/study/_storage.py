@@ -12,6 +12,7 @@ import xarray as xr
 from .._atomic import atomic_path
 
 FORMAT, FORMAT_VERSION = "skecog.EncodingResult", 1
+_CHUNK = 2**16  # values that stay in the cache
 
 
 def write(path: str | os.PathLike[str], dataset: xr.Dataset, settings: dict[str, Any]) -> None:
@@ -34,11 +35,11 @@ def write(path: str | os.PathLike[str], dataset: xr.Dataset, settings: dict[str,
 def read(path: str | os.PathLike[str]) -> tuple[xr.Dataset, dict[str, Any]]:
     """The dataset and the settings."""
     remedy = "Restore it from a copy, or run the study again."
-    with Path(path).open("rb") as file:  # so that a missing file is reported as just that
-        try:
-            dataset = xr.load_dataset(file, engine="h5netcdf")
-        except Exception as error:  # damage surfaces from h5py as almost any kind
-            raise ValueError(f"{path} is damaged, or is not a netCDF file. {remedy}") from error
+    Path(path).open("rb").close()  # so that a missing file is reported as just that
+    try:
+        dataset = xr.load_dataset(Path(path).resolve(), engine="h5netcdf")
+    except Exception as error:  # damage surfaces from h5py as almost any kind
+        raise ValueError(f"{path} is damaged, or is not a netCDF file. {remedy}") from error
     attrs, dataset.attrs = dataset.attrs, {}
     version = attrs.get("format_version")
     if attrs.get("format") != FORMAT or not isinstance(version, int | np.integer):
@@ -59,8 +60,11 @@ def _checksum(dataset: xr.Dataset, settings: str) -> str:
     for name in sorted(dataset.variables, key=str):
         values = dataset.variables[name].values
         if values.dtype.kind in "biuf":
-            values = values.astype("<f8")
-            crc = zlib.crc32(np.where(np.isnan(values), np.inf, values).tobytes(), crc)
+            flat = values.ravel()
+            for start in range(0, len(flat), _CHUNK):
+                chunk = flat[start : start + _CHUNK].astype("<f8")
+                chunk[np.isnan(chunk)] = np.inf
+                crc = zlib.crc32(chunk.data, crc)
         elif values.dtype.kind in "OUT":
             crc = zlib.crc32(json.dumps(values.tolist()).encode(), crc)
     return f"{crc:08x}"

@@ -50,15 +50,16 @@ def test_the_null_follows_theory_whatever_the_order_of_the_samples():
     assert null.std() == pytest.approx(199**-0.5, rel=0.07)
 
 
-def test_constant_and_absent_responses():
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_constant_and_absent_responses(device, strict_tensors):
     rng = np.random.default_rng(0)
     y, predicted = rng.normal(size=(2, 40, 4))
     y[:, 0], y[:, 1], y[::3, 2], predicted[:, 3] = 0.1, np.nan, np.nan, 0.7
     kept = ~np.isnan(y[:, 2])
     expected = [0, 0, pearson(y[kept, 2], predicted[kept, 2]), 0]
-    found = CorrelationNull(y, Permutations(40, 50, random_state=0)).test(predicted)
+    found = CorrelationNull(y, Permutations(40, 50, random_state=0), device).test(predicted)
     np.testing.assert_allclose(found.r, expected, atol=1e-6)
-    np.testing.assert_allclose(Observed(y).correlate(predicted), expected, atol=1e-6)
+    np.testing.assert_allclose(Observed(y, device).correlate(predicted), expected, atol=1e-6)
     assert found.p_value[[0, 1, 3]].tolist() == [1, 1, 1]
 
 
@@ -83,3 +84,8 @@ def test_corrections_match_their_definitions(seed):
     ranked = np.sort(p, axis=None)
     cut = ranked[ranked <= 0.05 * np.arange(1, 13) / 12].max(initial=-1)
     np.testing.assert_array_equal(fdr_p_values(p) <= 0.05, p <= cut)
+    tied = p.round(1)
+    expected = stats.false_discovery_control(tied, axis=None)
+    np.testing.assert_allclose(fdr_p_values(tied).ravel(), expected)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        fdr_p_values([0.1, np.nan])

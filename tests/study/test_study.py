@@ -84,11 +84,19 @@ def test_fdr_corrects_the_models_own_p_values(planted):
 
 
 @pytest.mark.parametrize("options", [{"device": "cpu"}, {"n_jobs": 1}])
-def test_devices_and_cores_change_nothing(planted, options):
+def test_devices_and_cores_change_nothing(planted, options, strict_tensors):
     result = rerun(planted, **options)
     np.testing.assert_allclose(result.r, planted.result.r, atol=1e-4)
     np.testing.assert_allclose(result.null_max, planted.result.null_max, atol=1e-4)
     xr.testing.assert_equal(result.significant, planted.result.significant)
+
+
+def test_the_table_is_xarrays_and_shares_no_memory(planted):
+    result, table = planted.result, planted.result.to_frame()
+    arrays = result.dataset.assign(r_relative=result.r_relative).reset_coords(drop=True)
+    expected = arrays[list(table)[result.r.ndim :]].to_dataframe(result.r.dims).reset_index()
+    assert table.equals(expected)
+    assert not np.shares_memory(table["r"].values, result.r.values)
 
 
 def test_many_blocks_equal_one():
