@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..model_selection import repeat_groups
 from ..trials import Layout, Trials, read_complete, trial_coord
+from ._design import column_squares
 from ._linear import LinearModel
 from ._splits import N_FOLDS, Folds, group_folds, run_folds
 
@@ -196,11 +197,15 @@ def _mean_r2(true: np.ndarray, predicted: np.ndarray, sample_weight: Any) -> flo
             f"X gives predictions of shape {predicted.shape}, but y has {true.shape} and the "
             f"weights {weights.shape}. Pass the same samples, and the targets of fit."
         )
-    shares = (weights / weights.sum()).astype(true.dtype)
-    gaps = true - true[0]
-    gaps -= shares @ gaps
-    total = shares @ np.square(gaps, out=gaps)
-    missed = shares @ np.square(np.subtract(true, predicted, out=gaps), out=gaps)
+
+    def squares(gaps: np.ndarray) -> np.ndarray:
+        if sample_weight is not None:
+            gaps *= np.sqrt(weights)[:, None]
+        return column_squares(gaps)
+
+    gaps = true - true[0]  # first, so that a constant becomes exactly 0
+    gaps -= np.einsum("i,ij->j", (weights / weights.sum()).astype(gaps.dtype), gaps)
+    total, missed = squares(gaps), squares(np.subtract(true, predicted, out=gaps))
     with np.errstate(invalid="ignore", divide="ignore"):
         r2 = np.where(total > 0, 1 - missed / total, missed == 0)
     return float(r2.mean()) if len(true) > 1 else np.nan

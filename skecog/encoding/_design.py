@@ -126,7 +126,8 @@ class Rows:
         centred = centred.astype(self.dtype, copy=False)
         if self.codes is not None:
             centred = self._average @ centred
-        shift = (self._counts / self.n_samples).astype(self.dtype) @ centred
+        # Not by BLAS: what its threads have read, this one is several times slower to write.
+        shift = np.einsum("i,ij->j", (self._counts / self.n_samples).astype(self.dtype), centred)
         centred -= shift
         if self.codes is not None:
             centred *= self.root[:, None]

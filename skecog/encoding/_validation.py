@@ -82,11 +82,12 @@ class Generalised:
         """One minus the leverage, of shape (alpha, row)."""
         whole = self.whole
         squares = (whole.left * whole.left).T
-        slack = self._left_over @ squares
+        slack, outside = self._left_over @ squares, 0
         if whole.unfitted:
             unexplained = whole.spectrum.move(1 - whole.rows.root**2 / whole.rows.n_samples)
-            slack += (unexplained - squares.sum(0)).clip(min=0)
-        return slack.clip(min=1e-30)
+            outside = (unexplained - column_squares(whole.left.T)).clip(min=0)
+        slack += outside + 1e-30
+        return slack
 
 
 class LeaveOneOut(Generalised):

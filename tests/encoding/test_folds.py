@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -112,27 +111,3 @@ def test_the_score_is_scikit_learns(n, weighted):
     assert encoder.score(X, new, weights) == pytest.approx(expected)
     with pytest.raises(ValueError, match="same samples"):
         encoder.score(X[:1], new)
-
-
-class AsOnAGpu(torch.overrides.TorchFunctionMode):
-    """Refuses the mixtures of tensors and NumPy arrays that only the CPU allows."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        name = getattr(function, "__name__", "")
-        assert name not in ("__array__", "__array_wrap__")
-        if name not in ("as_tensor", "new_tensor"):
-            assert not any(isinstance(arg, np.ndarray) for arg in args), name
-        return function(*args, **kwargs or {})
-
-
-@pytest.mark.parametrize("cv", [None, "loo", 3])
-@pytest.mark.parametrize("p", [6, 80])
-def test_no_numpy_array_meets_a_tensor(p, cv):
-    rng = np.random.default_rng(0)
-    X, Y = rng.normal(size=(40, p))[np.r_[:40, :20]], rng.normal(size=(60, 50))
-    with AsOnAGpu():
-        se.RidgeEncoder(cv=cv, device="cpu").fit(X, Y)
-        se.BandedRidgeEncoder(2, n_iter=4, cv=cv, device="cpu").fit(X, Y)
-        se.run_encoding_study(None, Y, features={"a": X, "b": -X}, device="cpu", n_jobs=1)
-        with pytest.raises(AssertionError):
-            torch.ones(2) * np.ones(2)

@@ -157,8 +157,10 @@ def test_shapes_and_labels_come_back(encoder):
 
 @pytest.mark.parametrize("cv", [None, "loo", 3])
 @pytest.mark.parametrize("p", [6, 80])
-def test_torch_tensors_give_the_same(p, cv):
+@pytest.mark.parametrize("n_stimuli", [40, 25])
+def test_torch_tensors_give_the_same(p, cv, n_stimuli, strict_tensors):
     X, Y = problem(40, p, 50)
+    X = X[np.arange(40) % n_stimuli]
     for encoder in (se.RidgeEncoder(cv=cv), se.BandedRidgeEncoder(2, n_iter=4, cv=cv)):
         expected = encoder.fit(X, Y).predict(X + 1)
         assert_allclose(
