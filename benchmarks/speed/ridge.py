@@ -188,6 +188,9 @@ def correlation(p):
 
 
 def device_cases(quick):
+    first = ridge(Problem(50, 5, 2), 2)
+    for run in (first.ours, *first.peers.values()):  # loads torch and starts the device
+        run()
     yield ridge(Problem(1000, 256, 1000), 2)
     yield banded(Problem(300, 90, 100, n_bands=3))
     if quick:
@@ -240,6 +243,7 @@ def cases(quick):
         yield ridge(Problem(*shape, form="runs"), 1)
     tall = Problem(20_000, 64, 10, "float64", "labelled")
     yield from fitted(tall)
+    yield from fitted(Problem(1000, 4096, 1000))
     yield correlation(tall)
     yield grid_search(medium, 5)
     yield grid_search(tall, 10)

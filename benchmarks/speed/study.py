@@ -1,19 +1,21 @@
-"""The encoding study, the splitters and the permutation test, beside scikit-learn and NumPy.
+"""The encoding study and its result, beside scikit-learn, NumPy and xarray.
 
 ``python -m benchmarks.speed.study`` times the thesis-size study alone.
 """
 
 import resource
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import xarray as xr
-from sklearn.linear_model import RidgeClassifier, RidgeCV
-from sklearn.model_selection import StratifiedGroupKFold, permutation_test_score
+from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import skecog as se
-from skecog.stats import Permutations, noise_ceiling
+from skecog.stats import Permutations
 
 from ..harness import Case, best_time
 
@@ -60,8 +62,10 @@ def ridge_and_loop(layers, Y, train, test, permutations):
     return r, threshold
 
 
-def study(n, widths, shape):
+def study(n, widths, shape, dtype="float32"):
     layers, responses = simulate(n, widths, shape)
+    layers = {name: X.astype(dtype, copy=False) for name, X in layers.items()}
+    responses = responses.astype(dtype, copy=False)
     split = se.stimulus_split(responses, groups=np.arange(n), random_state=0)
     # The study's own, so that the thresholds can be compared.
     permutations = Permutations(len(split[2]), 1000, random_state=0).indices()
@@ -80,59 +84,53 @@ def study(n, widths, shape):
         return max(theirs[0].mean() - ours[0].mean(), abs(theirs[1].mean() - ours[1].mean()))
 
     models = len(widths) * responses[0].size
-    data = f"{n} images, {len(widths)} layers, {models} models"
+    data = f"{n} images, {len(widths)} layers, {models} models, {dtype}"
     return Case("run_encoding_study", data, ours, {"RidgeCV + einsum": peer}, difference, 0.002, 10)
 
 
-def labelled_trials(n_stimuli, n_features):
-    ids = np.tile(np.arange(n_stimuli), 5)
-    X = np.random.default_rng(0).standard_normal((len(ids), n_features)) + (ids % 6)[:, None]
-    return X, ids % 6, ids, f"{len(ids)} x {n_features}, {n_stimuli} stimuli"
+def results(n_layers, shape):
+    """A finished study, beside xarray's own methods with HDF5's checksums."""
+    layers, responses = simulate(100, [8] * n_layers, shape)
+    result = se.run_encoding_study(
+        None, responses, features=layers, n_permutations=20, verbose=False, random_state=0
+    )
+    dataset, data = result.dataset, f"{result.r.size} models"
+    table = dataset[list(result.to_frame().columns[result.r.ndim :])]
+    peers = {"xarray": lambda: table.to_dataframe(result.r.dims).reset_index()}
+    yield Case(
+        "EncodingResult.to_frame", data, result.to_frame, peers, lambda a, b: 1 - a.equals(b)
+    )
 
+    def read(path):
+        return xr.load_dataset(path, engine="h5netcdf")
 
-def folds(n_stimuli):
-    X, y, ids, data = labelled_trials(n_stimuli, 1)
+    def differ(ours, theirs):
+        return 1 - ours.equals(theirs)
 
-    def sizes(cv):
-        return lambda: sorted(len(test) for _, test in cv.split(X, y, ids))
-
-    peers = {"StratifiedGroupKFold": sizes(StratifiedGroupKFold())}
-    return Case("StimulusKFold", data, sizes(se.StimulusKFold()), peers, tolerance=0.05)
-
-
-def permutation_test(n_stimuli, n_features):
-    X, y, ids, data = labelled_trials(n_stimuli, n_features)
-
-    def run(test, cv):
-        return lambda: test(RidgeClassifier(), X, y, groups=ids, cv=cv, n_permutations=20)[0]
-
-    ours = run(se.stimulus_permutation_test_score, 5)
-    peers = {"permutation_test_score": run(permutation_test_score, StratifiedGroupKFold())}
-    return Case("stimulus_permutation_test_score", data, ours, peers, tolerance=0.05)
-
-
-def ceiling(n_stimuli, n_targets):
-    X, _, ids, data = labelled_trials(n_stimuli, n_targets)
-    X = X.astype("f4")
-
-    def peer():  # equal repeats in a known order, and no NaN
-        repeats = X.reshape(5, n_stimuli, n_targets)
-        noise = repeats.var(axis=0, ddof=1).mean(axis=0) / 5
-        return np.sqrt(1 - noise / repeats.mean(axis=0).var(axis=0, ddof=1))
-
-    return Case("noise_ceiling", data, lambda: noise_ceiling(X, ids), {"NumPy": peer})
+    with TemporaryDirectory() as folder:
+        ours, theirs = Path(folder, "ours.nc"), Path(folder, "theirs.nc")
+        checked = {name: {"fletcher32": True} for name in table}
+        write = partial(dataset.to_netcdf, theirs, engine="h5netcdf", encoding=checked)
+        save = partial(result.save, ours)
+        peers = {"xarray": write}
+        yield Case(
+            "EncodingResult.save", data, save, peers, lambda *_: differ(read(ours), read(theirs))
+        )
+        save(), write()
+        peers = {"xarray": partial(read, theirs)}
+        yield Case("EncodingResult.load", data, lambda: result.load(ours).dataset, peers, differ)
 
 
 def cases(quick):
     yield study(600, [64, 256, 512], (4, 30, 9))
-    yield folds(4000)
-    yield permutation_test(120, 64)
-    yield ceiling(1000, 2000)
+    yield study(20_000, [64], (10,))
     if quick:
         return
-    yield study(20_000, [64], (10,))
+    yield study(20_000, [64], (10,), "float64")
+    yield study(20_000, [64] * 4, (10,), "float64")
     yield study(20_000, [64] * 4, (200,))
     yield study(1200, VGG16, (89,))
+    yield from results(len(VGG16), THESIS[2])
     yield study(4047, VGG16, (28, 30, 9))
     yield study(*THESIS)  # the peer takes minutes
 
