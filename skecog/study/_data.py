@@ -13,6 +13,7 @@ from natsort import natsorted
 from sklearn.base import clone
 from sklearn.utils import check_array
 
+from .._parallel import thread_map
 from ..images import Images, list_images, match_images, read_images
 from ..model_selection import repeat_groups
 from ..stats import stimulus_ids
@@ -131,12 +132,12 @@ def _read_network(features: Any, images: Any) -> Any:
 
 
 def _read_matrices(features: Mapping[Any, Any]) -> dict[str, np.ndarray]:
-    matrices = {}
-    for name, values in features.items():
-        values = check_array(
-            values, dtype=[np.float64, np.float32], allow_nd=True, input_name=f"features[{name!r}]"
-        )
-        matrices[str(name)] = values.reshape(len(values), -1)
+    def read(name: Any) -> np.ndarray:
+        types, label = [np.float64, np.float32], f"features[{name!r}]"
+        values = check_array(features[name], dtype=types, allow_nd=True, input_name=label)
+        return values.reshape(len(values), -1)
+
+    matrices = dict(zip(map(str, features), thread_map(read, features), strict=True))
     lengths = {name: len(values) for name, values in matrices.items()}
     if len(set(lengths.values())) != 1 or len(matrices) < len(features):
         raise ValueError(

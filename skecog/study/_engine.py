@@ -81,23 +81,25 @@ def _run_block(engine: Engine, values: np.ndarray) -> Arrays:
     observed, null = Observed(valid), CorrelationNull(test, engine.permutations, engine.device)
     votes = _Votes(valid.reshape(-1, *shape), engine.inside, engine.weights)
 
-    models, maxima = [], []
-    for solver, projected in engine.layers:
-        fit = solver.solve(train)
-        for_valid, for_test = np.split(fit.predict_projected(projected), [len(valid)])
+    def model(layer: tuple[RidgeSolver, Any]) -> tuple[Arrays, np.ndarray, np.ndarray]:
+        fit = layer[0].solve(train)
+        for_valid, for_test = np.split(fit.predict_projected(layer[1]), [len(valid)])
         tested = null.test(for_test)
-        maxima.append(tested.maxima)
+        scores = {
+            "r": tested.r,
+            "r_valid": observed.correlate(for_valid),
+            "statistic": tested.statistic,
+            "uncorrected_p_value": tested.p_value,
+            "uncorrected_threshold": tested.threshold,
+            "alpha": fit.alpha,
+        }
+        return scores, tested.maxima, for_valid
+
+    models, maxima = [], []
+    for scores, highest, for_valid in thread_map(model, engine.layers):  # if a block is alone
+        models.append(scores)
+        maxima.append(highest)
         votes.add(for_valid.reshape(-1, *shape))
-        models.append(
-            {
-                "r": tested.r,
-                "r_valid": observed.correlate(for_valid),
-                "statistic": tested.statistic,
-                "uncorrected_p_value": tested.p_value,
-                "uncorrected_threshold": tested.threshold,
-                "alpha": fit.alpha,
-            }
-        )
     found = {name: np.reshape([m[name] for m in models], (-1, *shape)) for name in models[0]}
     found |= _choose(found["r_valid"], engine.inside, votes.choices)
     return found | {"mean_response": mean.reshape(1, *shape), "null_max": np.max(maxima, axis=0)}
