@@ -14,7 +14,8 @@ PUBLIC = {
     if inspect.isclass(item := getattr(module, name)) or inspect.isfunction(item)
 }
 API = (Path(__file__).parents[1] / "doc" / "api.rst").read_text(encoding="utf-8")
-INTERNAL = {"Images", "as_size", "read_images"}  # exported for skecog's other packages
+# Exported for skecog's other packages.
+INTERNAL = {"Images", "as_size", "blur", "even_blocks", "read_images"}
 
 
 @pytest.mark.parametrize("name", sorted(set(PUBLIC) - INTERNAL))
