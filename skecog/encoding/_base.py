@@ -197,6 +197,8 @@ def _mean_r2(true: np.ndarray, predicted: np.ndarray, sample_weight: Any) -> flo
             f"X gives predictions of shape {predicted.shape}, but y has {true.shape} and the "
             f"weights {weights.shape}. Pass the same samples, and the targets of fit."
         )
+    if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        raise ValueError("sample_weight must be finite, none of it negative and not all of it 0.")
 
     def squares(gaps: np.ndarray) -> np.ndarray:
         if sample_weight is not None:

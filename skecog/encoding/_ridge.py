@@ -26,7 +26,7 @@ class RidgeEncoder(BaseEncoder):
         How to choose. By default, generalised cross-validation over stimuli; or up to five folds
         of whole runs where a ``run`` coordinate allows it, or of whole groups where the features
         within a group differ. ``"loo"`` is exact leave-one-stimulus-out, and a number is that many
-        folds of runs or stimuli. Both are much slower for many targets.
+        folds of runs or stimuli. Both take a few times as long.
     standardize : bool, default=True
         Whether to scale each feature to unit variance on the training set. One that is active for
         at most ten stimuli, and a tenth of them, is scaled up no more than the median feature: a

@@ -106,6 +106,7 @@ class LeaveOneOut(Generalised):
         guide = super()._errors(y, z)
         errors, tried = np.full(guide.shape, np.inf), np.zeros(guide.shape, bool)
         places, best = np.arange(len(guide))[:, None], guide.argmin(axis=0)
+        # Copies with a target in each row, from which some are quickly taken.
         y, z = (v.T[to_device(np.arange(len(best)), self.whole.device)] for v in (y, z))
         while (wanted := ((abs(places - best) <= self._reach) | (places == 0)) & ~tried).any():
             errors[wanted] = self._try(y, z, *np.nonzero(wanted))

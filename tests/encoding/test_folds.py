@@ -111,3 +111,5 @@ def test_the_score_is_scikit_learns(n, weighted):
     assert encoder.score(X, new, weights) == pytest.approx(expected)
     with pytest.raises(ValueError, match="same samples"):
         encoder.score(X[:1], new)
+    with pytest.raises(ValueError, match="sample_weight"):
+        encoder.score(X, new, np.full(n, np.nan))
