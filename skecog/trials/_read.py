@@ -12,6 +12,8 @@ from ._epochs import from_epochs, is_epochs
 from ._intake import unwrap
 from ._layout import Coords, Layout
 
+_ROW = 8192
+
 
 @dataclass(frozen=True)
 class Trials:
@@ -56,7 +58,9 @@ class Trials:
         if "electrode" not in self.coords:
             return self
         names, subjects = self.coords["electrode"][1], self.get("subject")
-        if (names != names[0]).any() or (subjects is not None and len(set(subjects.flat)) > 1):
+        listed = names.tolist()  # lists compare far faster than arrays of objects
+        several = subjects is not None and (subjects != subjects.flat[0]).any()
+        if several or listed.count(listed[0]) < len(listed):
             raise ValueError(
                 f"{name} stacks subjects, whose electrodes differ. Fit each on its own, as "
                 "PerSubject does."
@@ -154,7 +158,7 @@ def find_absent(
     by_channel = layout.dims[:1] != ("time",) and values.ndim > 1
     shape = (len(values), values.shape[1] if by_channel else 1)
     # A sum is finite only if all its terms are, and BLAS gives one in a single fast pass.
-    if values.flags.forc and math.isfinite(np.vdot(flat := values.ravel("K"), flat)):
+    if values.flags.forc and math.isfinite(_sum_of_squares(values.ravel("K"))):
         return np.zeros(shape, bool)
     series = values.reshape(*shape, -1)
     ones = np.ones(series.shape[2], series.dtype)
@@ -178,6 +182,13 @@ def find_absent(
         )
     absent[absent] = whole
     return absent
+
+
+def _sum_of_squares(flat: np.ndarray) -> float:
+    # In short rows, or BLAS wakes its own threads, which then spin on the cores that ours need.
+    tail, rows = flat[: len(flat) % _ROW], flat[len(flat) % _ROW :].reshape(-1, _ROW)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.vdot(tail, tail) + np.vecdot(rows, rows).sum()
 
 
 def match_channels(fitted: Layout, given: Layout) -> np.ndarray | slice:
