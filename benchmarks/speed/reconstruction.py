@@ -106,15 +106,18 @@ def plain_fit(X: np.ndarray, images: np.ndarray, epochs: int):
 
 
 @torch.inference_mode()
-def draw(net: RidgeGenerator, codes: torch.Tensor, gain: float = 1) -> np.ndarray:
+def draw(net: RidgeGenerator, codes: torch.Tensor) -> np.ndarray:
     made = torch.cat([correct(net, batch) for batch in codes.float().split(32)]).permute(0, 2, 3, 1)
-    return net.mean_image.lerp(made, gain).clamp_(0, 1).numpy()
+    return made.clamp_(0, 1).numpy()
 
 
 def default_rows(n: int) -> Iterator[Case]:
     images = pictures(2 * n, 32, "float32")[0]
     X = flat(images)[:, ::31] + np.random.default_rng(0).normal(0, 0.1, (2 * n, 100))
-    model = se.ImageReconstructor(max_epochs=5, device="cpu", verbose=False, random_state=0)
+    # The peer, too, aims for the least error and leaves the contrast as it is.
+    model = se.ImageReconstructor(
+        contrast=0, max_epochs=5, device="cpu", verbose=False, random_state=0
+    )
 
     def excess_error(ours, theirs) -> float:
         errors = [
@@ -129,7 +132,7 @@ def default_rows(n: int) -> Iterator[Case]:
     net = copy.deepcopy((model if hasattr(model, "net_") else fit()).net_.module_).float()
 
     def plain(X: np.ndarray) -> np.ndarray:
-        return draw(net, net.ridge(torch.from_numpy(X).float()), model.gain_)
+        return draw(net, net.ridge(torch.from_numpy(X).float()))
 
     for some in (X[n : n + 1], X[n:]):
         ours, peers = partial(model.predict, some), {"plain torch, float32": partial(plain, some)}

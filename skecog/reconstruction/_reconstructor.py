@@ -22,6 +22,8 @@ from ._intake import Signals, check_enough, held_out_units, read_shown, read_sig
 from ._objectives import LOSSES, Perceiver, make_objective
 from ._targets import ImageFormat, Targets, read_targets
 
+_CACHED_PIXELS = 2**14
+
 
 class ImageReconstructor(RegressorMixin, NetworkEstimator):
     """Reconstruct the image that was shown from the signals of one trial.
@@ -301,12 +303,16 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         module, device = self._predictor()
         form = self.image_format_
         made = np.empty((len(signals), *form.size, form.working[2]))
+        # On a CPU, the small network is fastest on what fits the cache. The thesis's has so many
+        # weights that it had better read them once for all.
+        small = self.architecture == "ridge" and device.type == "cpu"
+        at_once = max(_CACHED_PIXELS // (form.working[0] * form.working[1]), 1) if small else 32
         done = 0
         with torch.inference_mode(), blas_threads(1):  # idle BLAS threads would spin beside torch's
             for block in signals.blocks(most=32):
-                drawn = module(module.encode(torch.from_numpy(block).to(device)))
-                made[done : done + len(block)] = form.resize(drawn)
-                done += len(block)
+                for inputs in module.encode(torch.from_numpy(block).to(device)).split(at_once):
+                    made[done : done + len(inputs)] = form.resize(module(inputs))
+                    done += len(inputs)
         made *= self.gain_
         made += (1 - self.gain_) * self.mean_image_
         return made if self.value_range is None else made.clip(0, 1, out=made)
