@@ -131,10 +131,10 @@ class Images:
         return replace(self, items=[self.items[row] for row in np.arange(len(self))[rows]])
 
     def as_given(self) -> Any:
-        """The images in the form in which they were passed, for other libraries' estimators."""
+        """A copy in the form in which they were passed, for other libraries' estimators."""
         if self.row_shape is None:
             return list(self.items)
-        stack = np.moveaxis(np.asarray(self.items), 3, 1 if self.channels_first else 3)
+        stack = np.moveaxis(np.array(self.items), 3, 1 if self.channels_first else 3)
         return stack.reshape(len(self), *self.row_shape)
 
     def verify(self, indices: Iterable[int]) -> None:

@@ -98,7 +98,7 @@ def to_unit(pixels: np.ndarray, value_range: ValueRange, name: str, slack: float
     black, white = full_scale(pixels.dtype, value_range) or (0, 1)
     unit = pixels.astype(np.float32, copy=(black, white) != (0, 1))
     if pixels.dtype.kind == "f":
-        clip = check_values(unit, value_range, name, slack)
+        clip = check_values(unit, value_range, name, slack) or black != 0  # a shift rounds
     else:  # already checked, since their scale is judged from the whole set
         clip = pixels.dtype != np.uint8
     if black != 0:

@@ -1,7 +1,6 @@
 """Shown images above each model's reconstructions (thesis figures 3-3 to 3-6)."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import matplotlib.pyplot as plt
@@ -9,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils import check_random_state
 
+from skecog._parameters import count
 from skecog.images import read_images
 from skecog.metrics import read_reconstructions
 
@@ -160,7 +160,6 @@ class ReconstructionDisplay:
 
 def _pick(index: np.ndarray, n_images: int, random_state: Any) -> np.ndarray:
     """One trial each of random images."""
-    if not isinstance(n_images, Integral) or n_images < 1:
-        raise ValueError(f"n_images={n_images!r} must be a positive integer.")
+    count("n_images", n_images)
     order = check_random_state(random_state).permutation(len(index))
     return order[np.sort(np.unique(index[order], return_index=True)[1])[:n_images]]
