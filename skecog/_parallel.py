@@ -20,6 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _busy = threading.Lock()  # held while the threads run, so that nested calls start no more
+_limiting = threading.Lock()
 
 
 @cache
@@ -56,7 +57,13 @@ def n_threads(n_jobs: int | None = None) -> int:
 
 def blas_threads(limit: int | None) -> Any:
     """A context in which linear algebra uses at most `limit` threads."""
-    return nullcontext() if limit is None or _busy.locked() else _blas().limit(limits=limit)
+    return nullcontext() if limit is None or _busy.locked() else _lower_limit(limit)
+
+
+def _lower_limit(limit: int) -> Any:
+    # Of several threads, only the first may: a later one would restore the lowered limit for good.
+    with _limiting:
+        return _blas().limit(limits=limit) if n_threads() > limit else nullcontext()
 
 
 def share(value: Any) -> Any:
@@ -115,7 +122,7 @@ def thread_map(
         return
     pool = _pool(workers - 1, os.getpid())
     pending: deque[tuple[T, Future[R]]] = deque()
-    limit = _blas().limit(limits=1)
+    limit = _lower_limit(1)
     try:
         for item in items:
             pending.append((item, pool.submit(function, item)))
@@ -128,7 +135,7 @@ def thread_map(
             if running := [task for _, task in pending if not task.cancel()]:
                 wait(running)
         finally:
-            limit.restore_original_limits()
+            limit.__exit__(None, None, None)
             _busy.release()
 
 

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import skecog as se
-from skecog._parallel import n_threads, thread_map
+from skecog._parallel import blas_threads, n_threads, thread_map
 
 X = np.random.default_rng(0).normal(size=(48, 8, 1100))
 X[:, 3] = 1
@@ -83,3 +83,12 @@ def test_the_calling_thread_works_too_and_the_first_error_is_raised():
         assert threading.get_ident() in names
         with pytest.raises(ValueError, match="0"):
             list(thread_map(fail, range(2)))
+
+
+def test_limits_that_overlap_as_in_two_threads_leave_all_cores():
+    with threadpool_limits(2, "blas"):
+        first, second = blas_threads(1), blas_threads(1)
+        assert n_threads() == 1
+        first.__exit__(None, None, None)
+        second.__exit__(None, None, None)
+        assert n_threads() == 2
