@@ -194,13 +194,16 @@ def _subjects(X: Any) -> Iterator[tuple[Any, Any, Any]]:
         yield None, slice(None), X
         return
     codes, names = pd.factorize(subjects, use_na_sentinel=False)
-    trials = read_trials(X, vector=True)
+    stack = read_trials(X) if "electrode" in X.coords else None
     for code, name in enumerate(names.tolist()):
         rows = np.flatnonzero(codes == code)
+        if stack is None:  # and perhaps not numbers, but the paths of images
+            yield name, rows, X[rows]
+            continue
         coords = {
-            k: (dims, v.take(rows, dims.index("trial"))) for k, (dims, v) in trials.coords.items()
+            k: (dims, v.take(rows, dims.index("trial"))) for k, (dims, v) in stack.coords.items()
         }
-        own = Trials(trials.values[rows], trials.layout, coords).unstacked(f"Subject {name!r} of X")
+        own = Trials(stack.values[rows], stack.layout, coords).unstacked(f"Subject {name!r} of X")
         yield name, rows, own.wrap(own.values)
 
 

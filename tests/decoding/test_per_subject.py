@@ -3,10 +3,12 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import confusion_matrix
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
 from tests.decoding.planted import stack, subject
@@ -103,3 +105,11 @@ def test_training_display(decoded):
     assert display.ax_ is ax
     assert_array_equal(display.lines_["valid_loss"].get_ydata(), model[-1].history_["valid_loss"])
     assert ax.lines[-1].get_xdata()[0] == model[-1].best_epoch_
+
+
+def test_trials_may_be_text_for_a_pipeline_to_read():
+    names = np.array(["a.png", "long.png"] * 4, object)
+    X = xr.DataArray(names, dims="trial", coords={"subject": ("trial", list("AAAABBBB"))})
+    lengths = FunctionTransformer(lambda X: [[len(name)] for name in X.values])
+    y = [0, 1, 0, 1, 1, 0, 1, 0]
+    assert se.PerSubject(make_pipeline(lengths, LogisticRegression())).fit(X, y).score(X, y) == 1
