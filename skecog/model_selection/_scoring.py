@@ -1,6 +1,7 @@
 """Cross-validate one estimator many times over."""
 
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -52,12 +53,15 @@ class CrossValidation:
             params = {name: _rows(v, rows, n_rows(X)) for name, v in self.params[step].items()}
             return (features, _take(y, rows)), params
 
-        for train, test in self.cv.split(X, y, **self.params["split"]):
+        for fold in self.cv.split(X, y, **self.params["split"]):
+            train, test = map(np.asarray, fold)
             model = clone(self.estimator)
             data, params = take(train, train, "fit")
             model.fit(*data, **params)
             data, params = take(test, train, "score")
             scores.append(self.scorer(model, *data, **params))
+            if not isinstance(np.asarray(scores[-1])[()], Number):
+                raise ValueError(f"scoring gave {scores[-1]!r}. Pass one that gives one number.")
         return float(np.mean(scores))
 
 
@@ -68,5 +72,5 @@ def _take(data: Any, rows: Any) -> Any:
 
 def _rows(value: Any, rows: Any, n: int) -> Any:
     """Those rows of a parameter that has one for each sample; any other as it is."""
-    per_sample = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
-    return _take(value, rows) if per_sample and n_rows(value) == n else value
+    per_sample = isinstance(value, list | tuple | range) or len(getattr(value, "shape", ())) > 0
+    return _take(indexable(value)[0], rows) if per_sample and n_rows(value) == n else value

@@ -127,3 +127,18 @@ def test_the_score_is_that_of_cross_val_score_with_weights_and_a_kernel(routing)
         expected = cross_val_score(model, X @ X.T, y, **options).mean()
         found = stimulus_permutation_test_score(model, X @ X.T, y, n_permutations=1, **options)
     assert found[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scoring", [["r2"], lambda model, X, y: np.ones(2)])
+def test_several_scores_are_refused_and_not_averaged(scoring):
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    with pytest.raises(ValueError, match="one number"):
+        stimulus_permutation_test_score(Ridge(), X, X[:, 0], groups=range(20), scoring=scoring)
+
+
+def test_folds_and_weights_may_be_any_sequence():
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    folds = [(tuple(range(12)), tuple(range(12, 20)))]
+    options = {"cv": folds, "groups": range(20), "params": {"sample_weight": range(20)}}
+    found = stimulus_permutation_test_score(Ridge(), X, X[:, 0], n_permutations=1, **options)
+    assert found[0] == pytest.approx(cross_val_score(Ridge(), X, X[:, 0], **options).mean())
