@@ -118,8 +118,11 @@ class Images:
 
     def distinct(self) -> tuple["Images", np.ndarray]:
         """The images without repeats, in order of first appearance, and each one's place there."""
-        is_array = isinstance(self.items, np.ndarray)
-        keys = np.ascontiguousarray(self.items if is_array else self.digests())
+        keys: Any = self.items
+        if isinstance(keys, np.ndarray) and self.channels_first:
+            keys = np.moveaxis(keys, 3, 1)
+        if not (isinstance(keys, np.ndarray) and keys.flags.c_contiguous):
+            keys = np.array(self.digests())  # a copy of a memory map might not fit in memory
         # As strings of bytes, whose comparison ends at the first difference.
         keys = keys.reshape(len(self), -1).view(f"V{keys.nbytes // len(self)}").ravel()
         order = keys.argsort(kind="stable")

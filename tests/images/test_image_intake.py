@@ -1,4 +1,5 @@
 import struct
+import tracemalloc
 import zlib
 
 import numpy as np
@@ -220,3 +221,14 @@ def test_a_missing_or_ambiguous_stimulus_is_named(tmp_path, name, message):
     make_files(tmp_path, "dogs/rex.jpg", "twin.png", "twin.jpg")
     with pytest.raises(ValueError, match=message):
         match_images(["rex", name], tmp_path)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_finding_repeats_does_not_copy_the_images(step):
+    images = RNG.integers(0, 256, (50, 3, 64, 64), dtype=np.uint8)[np.arange(200) % 50][::step]
+    tracemalloc.start()
+    index = read_images(images).distinct()[1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < images.nbytes / 4
+    assert np.array_equal(index, np.arange(200 // step) % (50 // step))
