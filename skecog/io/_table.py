@@ -59,6 +59,7 @@ def read_table(
 
     if isinstance(source, pd.DataFrame):  # its other columns have the types that the user chose
         names = [name for name in numbers if not pd.api.types.is_numeric_dtype(table[name])]
+        table = table.astype(dict.fromkeys(names, "string"))  # decodes the bytes that HDF5 gives
     else:
         names = list(table.columns)
     text = {name: _clean(table[name]) for name in names}

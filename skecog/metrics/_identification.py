@@ -113,6 +113,7 @@ def top_k_accuracy(scores: Any, truth: Any, k: int = 1) -> float:
     """
     count("k", k)
     scores, truth = np.asarray(scores), np.asarray(truth)
+    truth = np.array(truth.tolist()) if truth.dtype == object else truth
     if scores.ndim != 2 or not scores.size:
         raise ValueError(f"scores of shape {scores.shape} must be (n, n_candidates).")
     n, width = scores.shape

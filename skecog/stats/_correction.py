@@ -28,7 +28,7 @@ def max_p_values(statistic: ArrayLike, maxima: ArrayLike) -> np.ndarray:
     >>> max_p_values([0.1, 0.25, 0.9], [0.2, 0.3, 0.1])
     array([1.  , 0.5 , 0.25])
     """
-    ranked, bars = np.sort(maxima), np.asarray(statistic) - TIE
+    ranked, bars = np.sort(maxima).astype(float), np.asarray(statistic) - TIE
     p_values = np.ones(bars.shape)
     some = ~(bars <= ranked.min(initial=np.inf))  # most models reach none of the maxima
     p_values[some] = (1 + len(ranked) - np.searchsorted(ranked, bars[some])) / (1 + len(ranked))

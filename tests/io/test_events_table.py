@@ -116,3 +116,7 @@ def test_published_tables_read_as_pandas_reads_them(data_dir):
     for path in paths:
         expected = pd.read_csv(path, sep="\t")
         assert_frame_equal(read_events(path), expected.rename(columns=str.lower), check_dtype=False)
+
+
+def test_onsets_may_be_bytes():
+    assert read_events(pd.DataFrame({"onset": [b"1.5", b"2"]}))["onset"].tolist() == [1.5, 2]

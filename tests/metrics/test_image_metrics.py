@@ -200,3 +200,7 @@ def test_the_display_pairs_random_distinct_images_with_their_reconstructions():
 class Echo:
     def predict(self, X):
         return X
+
+
+def test_positions_may_come_from_a_column_of_objects():
+    assert metrics.top_k_accuracy([[3, 1], [5, 4]], np.array([0, 1], object)) == 0.5

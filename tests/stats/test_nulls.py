@@ -89,3 +89,7 @@ def test_corrections_match_their_definitions(seed):
     np.testing.assert_allclose(fdr_p_values(tied).ravel(), expected)
     with pytest.raises(ValueError, match="from 0 to 1"):
         fdr_p_values([0.1, np.nan])
+
+
+def test_maxima_may_be_counts():
+    assert max_p_values([1, 3, 9], [2, 3, 1]).tolist() == [1, 0.5, 0.25]
