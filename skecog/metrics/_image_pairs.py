@@ -121,8 +121,3 @@ def centred(stack: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
 def _bands(stack: np.ndarray) -> np.ndarray:
     """A few lines of pixels each: float32 would lose digits in a sum over a whole image."""
     return stack.reshape(len(stack), stack.shape[1] // math.gcd(stack.shape[1], 4), -1)
-
-
-def inverse_root(squares: np.ndarray) -> np.ndarray:
-    """One over the lengths, and 0 for none."""
-    return 1 / np.sqrt(np.where(squares > 0, squares, np.inf))

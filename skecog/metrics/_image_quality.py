@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from skecog.images import blur
+from skecog.stats import inverse_length
 
-from ._image_pairs import ImageShape, Pairs, ValueRange, centred, dots, inverse_root
+from ._image_pairs import ImageShape, Pairs, ValueRange, centred, dots
 
 SSIM_WINDOW = 11
 
@@ -144,7 +145,7 @@ def decibels(errors: np.ndarray) -> np.ndarray:
 
 def _correlations(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
     a, b = centred(shown), centred(made)
-    return (dots(a, b) * inverse_root(dots(a, a) * dots(b, b))).clip(-1, 1)
+    return (dots(a, b) * inverse_length(dots(a, a) * dots(b, b))).clip(-1, 1)
 
 
 def _similarities(shown: np.ndarray, made: np.ndarray) -> np.ndarray:

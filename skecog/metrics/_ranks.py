@@ -7,8 +7,9 @@ from sklearn.base import clone
 
 from skecog._parallel import thread_map
 from skecog.images import Images, even_blocks
+from skecog.stats import inverse_length
 
-from ._image_pairs import Pairs, centred, dots, inverse_root
+from ._image_pairs import Pairs, centred, dots
 
 _TIE = 1e-12  # of the largest score in a row: equal but for rounding
 
@@ -81,7 +82,7 @@ def _unit_rows(stack: np.ndarray) -> np.ndarray:
 
     def fill(rows: slice) -> None:
         unit = centred(stack[rows], out[rows])
-        unit *= inverse_root(dots(unit, unit)).astype(unit.dtype)[:, None, None, None]
+        unit *= inverse_length(dots(unit, unit)).astype(unit.dtype)[:, None, None, None]
 
     list(thread_map(fill, even_blocks(len(stack), stack[0].size)))
     return out.reshape(len(out), -1)

@@ -2,7 +2,7 @@
 
 from ._ceiling import noise_ceiling
 from ._correction import fdr_p_values, max_p_values
-from ._correlation import Bootstrap, Observed, bootstrap_weights
+from ._correlation import Bootstrap, Observed, bootstrap_weights, inverse_length
 from ._null import CorrelationNull, CorrelationTest, Permutations
 from ._stimuli import stimulus_ids
 
@@ -14,6 +14,7 @@ __all__ = [
     "Permutations",
     "bootstrap_weights",
     "fdr_p_values",
+    "inverse_length",
     "max_p_values",
     "noise_ceiling",
     "stimulus_ids",

@@ -70,7 +70,7 @@ class Observed:
         if self._present is None:
             return statistic, namespace(unit).ones_like(statistic)
         kept, counts = unit * self._present, self._present.sum(0).clip(min=1)
-        return statistic, _inverse_root(_dot(kept, kept) - kept.sum(0) ** 2 / counts, 1e-6)
+        return statistic, inverse_length(_dot(kept, kept) - kept.sum(0) ** 2 / counts, 1e-6)
 
 
 class Bootstrap:
@@ -150,7 +150,7 @@ def unit_columns(values: np.ndarray, device: str | None = None) -> Array:
     moved = to_device(values.astype(np.result_type(values, np.float32), copy=False), device)
     unit, xp = moved - moved[0], namespace(moved)
     unit -= beside(np.full(len(unit), 1 / len(unit)), unit) @ unit
-    unit *= _inverse_root(_dot(unit, unit), 0)
+    unit *= inverse_length(_dot(unit, unit))
     return xp.astype(unit, xp.float32, copy=False)
 
 
@@ -160,7 +160,7 @@ def _dot(a: Array, b: Array) -> Array:
 
 def _moments(unit: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean = _weigh(unit, weights)
-    return mean, _inverse_root(_weigh(unit**2, weights) - mean**2, 1e-5 / len(unit))
+    return mean, inverse_length(_weigh(unit**2, weights) - mean**2, 1e-5 / len(unit))
 
 
 def _weigh(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -171,6 +171,7 @@ def _weigh(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return weights @ sums
 
 
-def _inverse_root(values: Array, floor: float) -> Array:
-    xp = namespace(values)
-    return 1 / xp.sqrt(xp.where(values > floor, values, xp.inf))
+def inverse_length(squares: Array, floor: float = 0) -> Array:
+    """One over the roots of sums of squares, and 0 for those no more than `floor`."""
+    xp = namespace(squares)
+    return 1 / xp.sqrt(xp.where(squares > floor, squares, xp.inf))

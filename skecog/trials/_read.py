@@ -65,7 +65,9 @@ class Trials:
                 f"{name} stacks subjects, whose electrodes differ. Fit each on its own, as "
                 "PerSubject does."
             )
-        coords = {key: coord for key, coord in self.coords.items() if coord[0] == ("trial",)}
+        if "channel" not in self.layout.dims:
+            return self
+        coords = {key: coord for key, coord in self.coords.items() if "channel" not in coord[0]}
         own: Coords = {
             "channel" if key == "electrode" else key: (("channel",), values[0])
             for key, (dims, values) in self.coords.items()

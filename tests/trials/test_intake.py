@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import skecog as se
-from skecog.trials import TimeAxis, unwrap
+from skecog.trials import TimeAxis, read_trials, unwrap
 
 rng = np.random.default_rng(0)
 
@@ -183,3 +183,16 @@ def test_nan_in_one_selected_channel_is_placed_by_its_frequency():
     trials = se.as_trials(values, sfreq=10, tmin=0, channels=["A", "B", "C"], freqs=[2, 4])
     with pytest.raises(ValueError, match="trial 1, freq 4"):
         se.Crop((0, 0.5)).fit(trials.sel(channel="A"))
+
+
+def test_one_subject_of_a_stack_keeps_its_labels():
+    trials = se.as_trials(np.ones((2, 3, 4)), sfreq=1, tmin=0, channels=list("abc"), bad=["b"])
+    stack = se.stack_subjects({"A": trials[:, :2], "B": trials})
+    stack = stack.assign_coords(pupil=(("trial", "time"), np.ones((4, 4))))
+    own = read_trials(stack[:2]).unstacked()
+    assert own.layout.channels.tolist() == ["a", "b"]
+    assert own.get("bad").tolist() == [False, True]
+    assert own.get("pupil").shape == (2, 4)
+    assert read_trials(stack[:2].isel(channel=0)).unstacked().values.shape == (2, 4)
+    with pytest.raises(ValueError, match="stacks subjects"):
+        read_trials(stack.isel(channel=0)).unstacked()
