@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from unittest.mock import patch
 
 import matplotlib
 import pytest
@@ -23,8 +24,8 @@ def data_dir():
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Keep the tests out of the user's feature cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SKECOG_CACHE", str(tmp_path_factory.mktemp("cache")))
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setenv("SKECOG_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
@@ -45,7 +46,11 @@ def cluster():
     from distributed import Client, LocalCluster
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **options) as workers, Client(workers) as client:
+    with (
+        patch.dict(os.environ),  # Dask leaves thread limits there, which later processes inherit
+        LocalCluster(n_workers=2, **options) as workers,
+        Client(workers) as client,
+    ):
         yield client
 
 
