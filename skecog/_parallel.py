@@ -1,6 +1,7 @@
 """Spread independent tasks over threads, or over the Dask cluster that joblib is set to use."""
 
 import itertools
+import math
 import os
 import threading
 import warnings
@@ -18,6 +19,8 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+BLOCK_VALUES = 2**19  # at a time: what stays in the processor's cache
 
 _busy = threading.Lock()  # held while the threads run, so that nested calls start no more
 _limiting = threading.Lock()
@@ -84,6 +87,16 @@ def receive(shared: Any) -> Any:
 
 def _same(value: T) -> T:
     return value
+
+
+def even_blocks(n_rows: int, row_size: int) -> list[slice]:
+    """Cut rows of `row_size` values into runs of equal length, each of which fits the cache.
+
+    >>> even_blocks(10, 100_000)
+    [slice(0, 5, None), slice(5, 10, None)]
+    """
+    count = min(math.ceil(n_rows * row_size / BLOCK_VALUES), n_rows)
+    return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
 
 
 def parallel_map(

@@ -15,7 +15,7 @@ PUBLIC = {
 }
 API = (Path(__file__).parents[1] / "doc" / "api.rst").read_text(encoding="utf-8")
 # Exported for skecog's other packages.
-INTERNAL = {"Images", "as_size", "blur", "even_blocks", "read_images"}
+INTERNAL = {"Images", "as_size", "blur", "read_images"}
 
 
 @pytest.mark.parametrize("name", sorted(set(PUBLIC) - INTERNAL))

@@ -2,7 +2,7 @@
 
 from ._decode import MAX_PIXELS
 from ._folder import list_images, match_images
-from ._images import Images, even_blocks
+from ._images import Images
 from ._intake import load_images, read_images
 from ._pixels import as_size
 from ._separable import blur
@@ -12,7 +12,6 @@ __all__ = [
     "Images",
     "as_size",
     "blur",
-    "even_blocks",
     "list_images",
     "load_images",
     "match_images",

@@ -10,36 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .._parallel import thread_map
+from .._parallel import BLOCK_VALUES, even_blocks, thread_map
 from ._decode import decode, verify
 from ._pixels import ROUNDING, ValueRange, to_unit, with_channels
 from ._separable import resize
 
 Size = tuple[int, int] | None
-
-_BLOCK = 2**19  # values converted at a time: what stays in the processor's cache
-
-
-def even_blocks(n_rows: int, row_size: int) -> list[slice]:
-    """Cut rows into runs of equal length, each of which fits the processor's cache.
-
-    Parameters
-    ----------
-    n_rows, row_size : int
-        The number of rows, and of values in each.
-
-    Returns
-    -------
-    list of slice
-        The runs, in order.
-
-    Examples
-    --------
-    >>> even_blocks(10, 100_000)
-    [slice(0, 5, None), slice(5, 10, None)]
-    """
-    count = min(math.ceil(n_rows * row_size / _BLOCK), n_rows)
-    return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +51,7 @@ class Images:
 
     def blocks(self, size: Size = None) -> list[slice]:
         """Runs of images that are few enough to work on at once, at `size` and at their own."""
-        own = self.items[0].size if isinstance(self.items, np.ndarray) else _BLOCK // 8
+        own = self.items[0].size if isinstance(self.items, np.ndarray) else BLOCK_VALUES // 8
         return even_blocks(len(self), max(own, math.prod(size or ())))
 
     def block(self, rows: slice, size: Size = None, n_channels: int | None = None) -> np.ndarray:

@@ -7,8 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from .._optional import require
-from .._parallel import thread_map
-from ..images import even_blocks
+from .._parallel import even_blocks, thread_map
 from ..trials import TimeAxis, unwrap
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from skecog._parallel import thread_map
-from skecog.images import Images, even_blocks
+from skecog._parallel import even_blocks, thread_map
+from skecog.images import Images
 from skecog.stats import inverse_length
 
 from ._image_pairs import Pairs, centred, dots
