@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from .._device import Array, beside, namespace, to_numpy
+from .._parameters import one_of
 from ..trials import Interval, Layout, read_trials
 from ._kernel import Block, Kernel, Mask
 from ._means import SpanMeans, centre
@@ -82,8 +83,7 @@ class BaselineDB(Step):
         return self.mode == "pooled"
 
     def _fit(self, stream: Stream) -> None:
-        if self.mode not in _MODES:
-            raise ValueError(f"mode={self.mode!r} must be one of {_MODES}.")
+        one_of("mode", self.mode, _MODES)
         layout = stream.layout
         self._span = layout.time_axis(self.sfreq, self.tmin).samples(self.baseline, "baseline")
         self.baseline_ = None

@@ -55,9 +55,9 @@ def _run_tiles(
         return out if tile.where is None else out.reshape(-1, out.shape[-1])[tile.where]
 
     def fill(part: Block) -> None:
-        for tile in first.tiles(
-            part._replace(out=place(part)) if first is direct else part, wanted
-        ):
+        if first is direct:
+            part = part._replace(out=place(part))
+        for tile in first.tiles(part, wanted):
             for kernel, needed in steps[1:]:
                 values = tile.values if kernel.portable else to_numpy(tile.values)
                 room = place(tile) if kernel is direct and isinstance(values, np.ndarray) else None

@@ -70,7 +70,7 @@ class Step(TransformerMixin, BaseEstimator):
         array or DataArray
             A new array, which is labelled if `X` is.
         """
-        if not self.__sklearn_is_fitted__():
+        if not self.__sklearn_is_fitted__():  # asked first, as the check builds the tags
             check_is_fitted(self)
         return self._finish(self._extend(self._open(X, reset=False)))
 
@@ -122,7 +122,10 @@ class Step(TransformerMixin, BaseEstimator):
         table = not trials.layout.labelled and hasattr(X, "columns")
         if reset:
             self.__dict__.pop("feature_names_in_", None)
-        if table if reset else len(self._layout.shape) == 1 and not self._layout.labelled:
+            check_columns = table
+        else:
+            check_columns = len(self._layout.shape) == 1 and not self._layout.labelled
+        if check_columns:
             validate_data(self, X if table else trials.values, reset=reset, skip_check_array=True)
         names = column_names(X) if table and self._columns == "channel" else None
         return Stream(trials, trials.layout if names is None else trials.layout.named(names))
