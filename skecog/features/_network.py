@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
@@ -134,7 +135,12 @@ class Pretrained:
 
 @lru_cache(maxsize=3)
 def _build(name: str, file: Path | None, _stamp: object, settings: Settings) -> Network:
-    return _checked(load_pretrained(name, file), settings)
+    network = _checked(load_pretrained(name, file), settings)
+    scaling = network._mean.flatten().tolist(), network._std.flatten().tolist()
+    mode = settings.precision, network._device.type
+    identity = name, timm.__version__, network.weights, network.size, scaling, mode
+    network.key = hashlib.sha256(repr(identity).encode()).hexdigest()
+    return network
 
 
 def from_module(module: nn.Module, settings: Settings) -> Network:
