@@ -1,7 +1,7 @@
 """Read images from arrays, files and folders."""
 
 from ._decode import MAX_PIXELS
-from ._folder import list_images, match_images
+from ._folder import check_paired, list_images, match_images, paired
 from ._images import Images
 from ._intake import load_images, read_images
 from ._pixels import as_size
@@ -12,8 +12,10 @@ __all__ = [
     "Images",
     "as_size",
     "blur",
+    "check_paired",
     "list_images",
     "load_images",
     "match_images",
+    "paired",
     "read_images",
 ]

@@ -5,16 +5,20 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from natsort import natsorted, ns
+from numpy.typing import ArrayLike
+
+T = TypeVar("T")
 
 # Not all that Pillow registers: it also claims .pdf, .h5 and .mpg.
 _SUFFIXES = tuple(
     ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tga .tif .tiff .webp".split()  # noqa: E501, SIM905
 )
+_PAIR_BY_ID = "Pass skecog.images.match_images(responses.stimulus, folder) as the images."
 
 
 def list_images(
@@ -22,7 +26,8 @@ def list_images(
 ) -> tuple[np.ndarray, list[str]]:
     """List a folder's images in natural order, so that ``img2`` comes before ``img10``.
 
-    Hidden files and files without an image's extension (in any letter case) are skipped.
+    Hidden files and files without an image's extension (in any letter case) are skipped. Linked
+    folders are followed.
 
     Parameters
     ----------
@@ -56,9 +61,17 @@ def _image_names(folder: Path, recursive: bool) -> list[str]:
     if not folder.is_dir():
         raise ValueError(f"{str(folder)!r} is not a folder. Pass a folder, or a list of files.")
     names = []
-    for parent, subfolders, files in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if recursive and not name.startswith(".")]
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+    for parent, subfolders, files in os.walk(folder, followlinks=True):
+        within = Path(parent).relative_to(folder)
+        # A link back to a folder on the way here would never end.
+        passed = [(folder / step).resolve() for step in (within, *within.parents)]
+        subfolders[:] = [
+            name
+            for name in (subfolders if recursive else [])
+            if not name.startswith(".")
+            and not any(step.is_relative_to(Path(parent, name).resolve()) for step in passed)
+        ]
+        prefix = "".join(f"{part}/" for part in within.parts)
         visible = (name for name in files if not name.startswith("."))
         names += [prefix + name for name in visible if name.lower().endswith(_SUFFIXES)]
     if not names:
@@ -71,7 +84,7 @@ def _paths(folder: Path, names: Iterable[str]) -> np.ndarray:
     return np.fromiter((folder / name for name in names), object)
 
 
-def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> np.ndarray:
+def match_images(stimuli: ArrayLike, folder: str | os.PathLike[str]) -> np.ndarray:
     """Find the image file of each stimulus.
 
     A name matches a file in `folder` or its subfolders whose path ends with it, with or without
@@ -119,7 +132,7 @@ def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> np.n
             f"{_some(missing)}. Add the files, or leave out those trials."
         )
     for name, files in matches.items():
-        if len(files) > 1:
+        if len(files) > 1 and len({Path(folder, file).resolve() for file in files}) > 1:
             raise ValueError(
                 f"Stimulus {name!r} is ambiguous in {str(folder)!r}: it matches {_some(files)}. "
                 "Name it with its subfolder and extension, or remove the other files."
@@ -127,7 +140,99 @@ def match_images(stimuli: Iterable[Any], folder: str | os.PathLike[str]) -> np.n
     return _paths(Path(folder), (matches[name][0] for name in wanted))[codes]
 
 
-def _as_name(stimulus: Any, row: int) -> str:
+def paired(images: T, ids: ArrayLike | None) -> T | np.ndarray:
+    """Return `images` so that each goes with the stimulus id in the same row.
+
+    A folder has no order of its own, so its files are found by the ids. Anything else is returned
+    as it is, unless its file names show that it is in another order than the ids.
+
+    Parameters
+    ----------
+    images : array, sequence or path
+        Anything that `read_images` takes.
+    ids : sequence of str or int, or None
+        The stimulus of each row of the responses. Integers that name no files may instead count
+        all files of a folder from 0, in the order of `list_images`.
+
+    Returns
+    -------
+    array, sequence or path
+        For a folder and ids, one file for each id. Otherwise `images`.
+
+    Examples
+    --------
+    >>> paired(["cat.png", "dog.png"], ["cat", "dog"])
+    ['cat.png', 'dog.png']
+    """
+    if ids is None:
+        return images
+    ids = np.asarray(ids)
+    if not isinstance(images, str | os.PathLike):
+        _check_order(images, ids)
+        return images
+    try:
+        return match_images(ids, images)
+    except ValueError as error:
+        files = list_images(images, recursive=True)[0]
+        if ids.dtype.kind in "iu" and np.array_equal(np.unique(ids), range(len(files))):
+            return files[ids]
+        raise ValueError(
+            f"A folder is paired with responses by their stimulus ids, as in match_images. {error} "
+            "To pair by position instead, pass a list of the files in the responses' order."
+        ) from None
+
+
+def check_paired(images: object, ids: ArrayLike | None) -> None:
+    """Refuse `images` whose names show that they are not in the order of the stimulus ids.
+
+    This is for a transformer in a pipeline, which sees the responses but cannot reorder them.
+
+    Parameters
+    ----------
+    images : array, sequence or path
+        Anything that `read_images` takes.
+    ids : sequence of str or int, or None
+        The stimulus of each row of the responses.
+
+    Examples
+    --------
+    >>> check_paired(["dog.png", "cat.png"], ["cat", "dog"])
+    Traceback (most recent call last):
+    ValueError: Row 0 of the responses is stimulus 'cat', but image 0 is 'dog.png'. ...
+    """
+    files = paired(images, ids)
+    if ids is None or not isinstance(images, str | os.PathLike):
+        return
+    if not np.array_equal(np.asarray(files), list_images(images)[0]):
+        raise ValueError(
+            f"The files of {os.fspath(images)!r} are not in the order of the responses' stimulus "
+            f"ids. {_PAIR_BY_ID}"
+        )
+
+
+def _check_order(images: object, ids: np.ndarray) -> None:
+    if not isinstance(images, list | tuple | np.ndarray | pd.Series) or len(images) != len(ids):
+        return
+    if not all(isinstance(image, str | os.PathLike) for image in images):
+        return
+    files = [Path(image).as_posix() for image in images]
+    index = _index(list(dict.fromkeys(files)))
+    named = [
+        [] if pd.isna(stimulus) or stimulus == "" else _look_up(_as_name(stimulus, row), index, "")
+        for row, stimulus in enumerate(ids.tolist())
+    ]
+    # Numbers may only count the images, and then some of them name a file by chance.
+    if ids.dtype.kind in "iuf" and not all(named):
+        return
+    for row, (file, candidates) in enumerate(zip(files, named, strict=True)):
+        if candidates and file not in candidates:
+            raise ValueError(
+                f"Row {row} of the responses is stimulus {ids.tolist()[row]!r}, but image {row} is "
+                f"{file!r}. {_PAIR_BY_ID}"
+            )
+
+
+def _as_name(stimulus: object, row: int) -> str:
     if pd.isna(stimulus) or not str(stimulus).strip():
         raise ValueError(f"Stimulus {row} has no name ({stimulus!r}). Leave out that trial.")
     if isinstance(stimulus, float) and stimulus.is_integer():  # a column that once held NaN
