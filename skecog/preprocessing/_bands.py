@@ -14,7 +14,97 @@ from ._kernel import Block, Kernel, Mask
 from ._step import Step
 from ._stream import Stream
 
+Bands = Mapping[str, Interval] | Sequence[Interval] | Interval | str | None
+
+_USUAL_BANDS = {
+    "theta": (4.0, 8.0),
+    "alpha": (8.0, 13.0),
+    "beta": (13.0, 30.0),
+    "gamma": (30.0, 70.0),
+    "high gamma": (70.0, 150.0),
+}
+_THESIS_BANDS = {"theta": (4.0, 7.0), "gamma": (17.0, 26.0)}
 _ROUNDING = 1e-6  # relative
+
+
+def band_masks(freqs: ArrayLike, bands: Bands = None) -> dict[str, np.ndarray]:
+    """Tell which frequencies each band holds.
+
+    Parameters
+    ----------
+    freqs : array of shape (freq,)
+        In hertz.
+    bands : mapping from name to (low, high), one or more (low, high), or "thesis", optional
+        In hertz, both ends included; ``None`` leaves an end open. A band that holds no frequency
+        is an error. By default, those that hold one of theta (4-8 Hz), alpha (8-13), beta
+        (13-30), gamma (30-70) and high gamma (70-150); where two of these meet, a frequency
+        belongs to the upper one. ``"thesis"`` is theta at 4-7 Hz and "gamma" at 17-26 Hz.
+
+    Returns
+    -------
+    dict
+        From each band's name to a boolean mask of shape (freq,).
+
+    Examples
+    --------
+    >>> {name: mask.tolist() for name, mask in band_masks([6, 8, 12]).items()}
+    {'theta': [True, False, False], 'alpha': [False, True, True]}
+    """
+    freqs, masks = np.asarray(freqs, float), {}
+    for name, (low, high) in _read_bands(bands).items():
+        mask = (freqs >= low * (1 - _ROUNDING)) & (freqs <= high * (1 + _ROUNDING))
+        if bands is None:
+            masks = {lower: held & ~mask for lower, held in masks.items()}
+        elif not mask.any():
+            raise ValueError(
+                f"bands has {name!r}, from {low:g} to {high:g} Hz, which holds none of the "
+                f"n_features={len(freqs)} frequencies {freqs.round(1).tolist()}. Widen it."
+            )
+        masks[name] = mask
+    return {name: mask for name, mask in masks.items() if mask.any()}
+
+
+def band_edges(freqs: ArrayLike, bands: Bands = None) -> dict[str, tuple[float, float]]:
+    """Give the edges of the bands of :func:`band_masks`, as far as the frequencies reach.
+
+    Parameters
+    ----------
+    freqs : array of shape (freq,)
+        In hertz.
+    bands : mapping, one or more (low, high), or "thesis", optional
+        As in :func:`band_masks`.
+
+    Returns
+    -------
+    dict
+        From each band's name to its (low, high) in hertz.
+
+    Examples
+    --------
+    >>> band_edges([20, 40, 100])
+    {'beta': (20.0, 30.0), 'gamma': (30.0, 70.0), 'high gamma': (70.0, 100.0)}
+    """
+    freqs, edges = np.asarray(freqs, float), _read_bands(bands)
+    return {
+        name: (float(max(edges[name][0], freqs.min())), float(min(edges[name][1], freqs.max())))
+        for name in band_masks(freqs, bands)
+    }
+
+
+def _read_bands(bands: Bands) -> dict[str, np.ndarray]:
+    """Each band's name and edges, from any of the forms that `bands` may take."""
+    if bands is None or (isinstance(bands, str) and bands == "thesis"):
+        bands = _USUAL_BANDS if bands is None else _THESIS_BANDS
+    try:
+        listed = list(bands.values()) if isinstance(bands, Mapping) else bands
+        edges = np.array(listed, float, ndmin=2)  # None becomes NaN
+    except (TypeError, ValueError):
+        edges = np.empty(0)
+    if edges.shape[1:] != (2,):
+        raise ValueError(f"bands={bands!r} must map names to (low, high) in hertz.")
+    edges = np.where(np.isnan(edges), [0, np.inf], edges)
+    names = bands if isinstance(bands, Mapping) else [f"{low:g}-{high:g} Hz" for low, high in edges]
+    return dict(zip(map(str, names), edges, strict=True))
 
 
 class BandAverage(Step):
@@ -25,8 +115,9 @@ class BandAverage(Step):
 
     Parameters
     ----------
-    bands : mapping from name to (low, high), or one or more (low, high)
-        In hertz, both ends included. ``None`` leaves an end open.
+    bands : mapping from name to (low, high), one or more (low, high), or "thesis", optional
+        In hertz, both ends included; ``None`` leaves an end open. By default theta, alpha, beta,
+        gamma and high gamma, as :func:`~skecog.preprocessing.band_masks` defines them.
     freqs : array of float, or float, optional
         For a plain array: its frequencies in hertz, such as ``MorletAmplitude.freqs_``, or the
         spacing of a Fourier spectrum that starts at 0 Hz. They lie along the last axis, except
@@ -45,12 +136,7 @@ class BandAverage(Step):
     array([[1., 4.]])
     """
 
-    def __init__(
-        self,
-        bands: Mapping[str, Interval] | Sequence[Interval] | Interval,
-        *,
-        freqs: ArrayLike | None = None,
-    ) -> None:
+    def __init__(self, bands: Bands = None, *, freqs: ArrayLike | None = None) -> None:
         self.bands = bands
         self.freqs = freqs
 
@@ -59,29 +145,14 @@ class BandAverage(Step):
 
     def _fit(self, stream: Stream) -> None:
         freqs = self._frequencies(stream.layout)
-        inside = {}
-        for name, (low, high) in self._edges().items():
-            inside[name] = (freqs >= low * (1 - _ROUNDING)) & (freqs <= high * (1 + _ROUNDING))
-            if not inside[name].any():
-                raise ValueError(
-                    f"bands has {name!r}, from {low:g} to {high:g} Hz, which holds none of the "
-                    f"n_features={len(freqs)} frequencies {freqs.round(1).tolist()}. Widen it."
-                )
+        inside = band_masks(freqs, self.bands)
+        if not inside:
+            raise ValueError(
+                f"bands=None, but none of the usual bands holds one of the n_features={len(freqs)} "
+                f"frequencies {freqs.round(1).tolist()}. Pass bands={{name: (low, high)}}."
+            )
         self._inside = np.array(list(inside.values()))
         self.bands_ = {name: freqs[mask] for name, mask in inside.items()}
-
-    def _edges(self) -> dict[str, np.ndarray]:
-        named = isinstance(self.bands, Mapping)
-        try:
-            listed = list(self.bands.values()) if isinstance(self.bands, Mapping) else self.bands
-            edges = np.array(listed, float, ndmin=2)  # None becomes NaN
-        except (TypeError, ValueError):
-            edges = np.empty(0)
-        if edges.shape[1:] != (2,):
-            raise ValueError(f"bands={self.bands!r} must map names to (low, high) in hertz.")
-        edges = np.where(np.isnan(edges), [0, np.inf], edges)
-        names = map(str, self.bands) if named else [f"{low:g}-{high:g} Hz" for low, high in edges]
-        return dict(zip(names, edges, strict=True))
 
     def _frequencies(self, layout: Layout) -> np.ndarray:
         size, known = layout.shape[_axis(layout)], layout.get("freq")

@@ -5,9 +5,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from ..trials import lead_key
-from ._leads import Lead
+from ._leads import Lead, find_leads
 
 Shape = tuple[int, int]
 Grid = Shape | Mapping[str, Shape] | None
@@ -41,7 +42,7 @@ def _anodes(lead: Lead, shape: Shape | None, positions: np.ndarray) -> list[int]
         shape = (max(lead.contacts), 2)
 
     if shape is not None:
-        keep &= (numbers + 1 - _origin(lead, shape)) % shape[1] != 0
+        keep &= _cells(lead, shape, numbers)[:, 1] < shape[1] - 1
     elif lead.may_be_grid and 2 * known.sum() < len(known):
         raise ValueError(_unknown_layout(lead))
     elif lead.may_be_grid or not keep.all():
@@ -62,6 +63,64 @@ def _median(distances: np.ndarray) -> float:
     """The lower median, so that one row's end among two steps still stands out."""
     known = distances[np.isfinite(distances)]
     return float(np.quantile(known, 0.5, method="lower")) if len(known) else np.nan
+
+
+def grid_cells(sites: xr.DataArray, grid: Grid) -> np.ndarray:
+    """Find each site's row and column, by the rule with which `BipolarReref` pairs contacts.
+
+    Parameters
+    ----------
+    sites : DataArray of shape (site,)
+        Only its labels are read. A bipolar pair lies at its first contact, and a named contact
+        where its number says. Unnamed sites fill the grid, or all but its last column, in order.
+    grid : (rows, columns) or mapping from lead to that
+        As in :class:`~skecog.BipolarReref`. A lead that it does not describe is a single row.
+
+    Returns
+    -------
+    ndarray of int, shape (site, 2)
+        Rows and columns from 0. The leads lie one below another, with an empty row between them.
+
+    Examples
+    --------
+    >>> sites = xr.DataArray(np.zeros(3), {"channel": ["G4", "G1", "S2"]})
+    >>> grid_cells(sites, {"G": (2, 2)}).tolist()
+    [[1, 1], [0, 0], [3, 1]]
+    """
+    leads, paired = [], {"lead", "contact"} <= set(sites.coords)
+    if sites.dims == ("channel",) and paired:
+        names, numbers = sites["lead"].values.tolist(), sites["contact"].values.tolist()
+        for name in dict.fromkeys(names):
+            own = {numbers[site]: site for site in range(len(names)) if names[site] == name}
+            leads.append(Lead(name, "", {max(own) + 1: -1} | own))  # -1 is the last second contact
+    elif sites.dims == ("channel",) and sites["channel"].dtype.kind in "OU":
+        leads, others = find_leads(sites["channel"].values.tolist(), ["ecog"] * sites.size)
+        leads = [] if others else leads
+    if not leads:
+        n_rows, n_columns = (1, 0) if isinstance(grid, Mapping) else check_shape(grid)
+        if sites.size not in (n_rows * n_columns, n_rows * (n_columns - 1)):
+            raise ValueError(
+                f"grid={grid!r} does not fit {sites.size} sites. Give the (rows, columns) of the "
+                "sites or of their contacts, or leave it out."
+            )
+        return np.column_stack(np.divmod(np.arange(sites.size), sites.size // n_rows))
+    cells, top = np.empty((sites.size, 2), int), 0
+    for lead, shape in zip(leads, _shapes(leads, grid), strict=True):
+        own = {number: site for number, site in lead.contacts.items() if site >= 0}
+        shape = shape or (1, lead.size)
+        found = _cells(lead, shape, np.array(list(own)))
+        if paired and (found[:, 1] == shape[1] - 1).any():
+            raise ValueError(
+                f"grid={grid!r} does not fit the pairs of lead {lead.name!r}. Give BipolarReref's."
+            )
+        cells[list(own.values())] = found + np.array([top, 0])
+        top += found[:, 0].max() + 2
+    return cells
+
+
+def _cells(lead: Lead, shape: Shape, numbers: np.ndarray) -> np.ndarray:
+    """The row and column of each contact number: grids are numbered row by row."""
+    return np.column_stack(np.divmod(numbers - _origin(lead, shape), shape[1]))
 
 
 def _origin(lead: Lead, shape: Shape) -> int:

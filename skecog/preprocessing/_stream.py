@@ -7,9 +7,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 from tqdm import tqdm
 
+from .._memory import check_memory
 from .._parallel import n_threads, on_cluster, parallel_map
 from ..trials import Layout, Trials, find_absent
 from ._chain import Plan, plan, run
@@ -20,7 +20,6 @@ _DEVICE_BLOCKS, _DEVICE_THREADS = 8, 4  # a GPU needs more work per call, and ho
 _EXPANSION = 6  # blocks' worth, the most that an intermediate may take: more would be fresh pages
 _BUFFER = 512  # in broadcasting, NumPy copies rows shorter than its buffer, at half the speed
 _CLUSTER_BLOCKS = 8  # per task, to outweigh the cost of sending one
-_SMALL_BYTES = 2**24  # an output for which asking about memory would take longer than the step
 _MOST_NAMED = 20
 _PATIENCE = 3  # seconds before a progress bar appears
 
@@ -68,15 +67,7 @@ class Stream(NamedTuple):
         """Refuse an output that needs more than `share` of the machine's memory, or is not free."""
         shape = (len(self.trials), *self.layout.shape)
         size = math.prod(shape) * self.trials.dtype.itemsize
-        if size < _SMALL_BYTES:
-            return
-        memory = psutil.virtual_memory()
-        limit = min(share * memory.total, memory.available)
-        if size > limit:
-            raise MemoryError(
-                f"The output, {shape} in {self.trials.dtype}, would take {size / 1e9:.1f} GB, and "
-                f"{limit / 1e9:.1f} GB can be spared. {remedy}"
-            )
+        check_memory(size, f"The output, {shape} in {self.trials.dtype},", remedy, share)
 
     def collect(self, rows: np.ndarray | None = None) -> np.ndarray:
         """Compute the trials `rows`, or all of them. NaN is checked for on the way."""
