@@ -34,6 +34,8 @@ class BandpassFilter(Step):
     True
     """
 
+    before_cutting = "time"
+
     def __init__(
         self, low: float | None, high: float | None, *, order: int = 4, sfreq: float | None = None
     ) -> None:

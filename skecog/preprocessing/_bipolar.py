@@ -61,6 +61,7 @@ class BipolarReref(Step):
     ([('A1', 'A2'), ('A2', 'A3')], {'EKG': 'not neural, by its name'})
     """
 
+    before_cutting = "channels"
     _columns = "channel"
 
     def __init__(

@@ -42,6 +42,7 @@ class CommonAverageReref(Step):
     array([[-2., -1.,  3.]])
     """
 
+    before_cutting = "channels"
     _columns = "channel"
 
     def __init__(

@@ -51,6 +51,8 @@ class NotchFilter(Step):
     True
     """
 
+    before_cutting = "time"
+
     def __init__(
         self,
         freq: float | None = None,

@@ -47,6 +47,8 @@ class Resample(Step):
     ((2, 3, 375), array([-0.5  , -0.496, -0.492]))
     """
 
+    before_cutting = "time"
+
     def __init__(
         self, rate: float, *, sfreq: float | None = None, tmin: float | None = None
     ) -> None:

@@ -18,6 +18,7 @@ class Step(TransformerMixin, BaseEstimator):
     Neither sees a whole array, so the same code serves a step alone and inside `Batched`.
     """
 
+    before_cutting: str | None = None  # the axis that it mixes, if it can run on continuous data
     _columns = "time"  # what the second axis of plain 2-D input is
     _memory = (  # half, as the next step's output has to fit beside this one
         0.5,
