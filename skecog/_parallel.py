@@ -5,10 +5,9 @@ import math
 import os
 import threading
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from numbers import Integral
 from typing import Any, TypeVar
@@ -20,53 +19,87 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-BLOCK_VALUES = 2**19  # at a time: what stays in the processor's cache
-
-_busy = threading.Lock()  # held while the threads run, so that nested calls start no more
+BLOCK_VALUES = 2**19  # this many float32 values stay in the processor's cache
+_THREAD_NAME = "skecog"
 _limiting = threading.Lock()
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
+def n_threads(n_jobs: int | None = None) -> int:
+    """How many threads to use: a positive `n_jobs`, or else this process's share of the cores."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs={n_jobs!r} must be a number of cores, or None for all.")
+    if threading.current_thread().name.startswith(_THREAD_NAME):
+        return 1  # a task of `thread_map` starts no threads of its own
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    # joblib, Dask and job schedulers state the share in OMP_NUM_THREADS. It is read here too,
+    # because threadpoolctl cannot see every BLAS: Apple's Accelerate is hidden from it.
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    share = int(stated) if stated.isdigit() and int(stated) else math.inf
+    cores = int(min(_n_cores(), share, *_blas_limits()))
+    return cores if n_jobs is None else max(cores + 1 + n_jobs, 1)
 
-    return ThreadpoolController().select(user_api="blas")
+
+def thread_map(
+    function: Callable[[T], R], items: Iterable[T], n_jobs: int | None = None
+) -> list[R]:
+    """``[function(item) for item in items]``, on threads that each use one core."""
+    items, workers = list(items), n_threads(n_jobs)
+    if workers == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    with blas_threads(1):
+        tasks = [_pool(workers, os.getpid()).submit(function, item) for item in items]
+        try:
+            return [task.result() for task in tasks]
+        finally:  # after an error or Ctrl-C, no task may go on writing to the caller's arrays
+            wait([task for task in tasks if not task.cancel()])
 
 
-@cache
-def _pool(workers: int, process: int) -> ThreadPoolExecutor:
-    # Kept, since new threads start with cold memory; per process, since a fork has no threads.
-    # Not joblib's threads: they poll for results, which adds 10 ms to every call.
-    return ThreadPoolExecutor(workers, "skecog")
+def parallel_map(
+    function: Callable[..., R],
+    items: Iterable[Any],
+    n_jobs: int | None = None,
+    *,
+    shared: Iterable[Any] = (),
+) -> Iterator[R]:
+    """Yield ``function(*shared, item)`` in order, drawing only a few items ahead.
+
+    On a cluster, `shared` is sent once, while `function` and one item travel with each task.
+    """
+    if on_cluster():
+        sent = [share(value) for value in shared]
+        run = joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")
+        # The item is bound in, or joblib would scatter it if it is a large array.
+        yield from run(joblib.delayed(partial(_call, function, item))(*sent) for item in items)
+        return
+    items, workers, task = iter(items), n_threads(n_jobs), partial(function, *shared)
+    while batch := list(itertools.islice(items, 1 if workers == 1 else 4 * workers)):
+        yield from thread_map(task, batch, n_jobs)
+
+
+def blas_threads(limit: int | None) -> AbstractContextManager[object]:
+    """A context in which linear algebra uses at most `limit` threads."""
+    # The limit is the whole process's. Of several threads only the first may lower it, since a
+    # later one would take the lowered limit for the original and restore that.
+    with _limiting:
+        if limit is None or max(_blas_limits(), default=1) <= limit:
+            return nullcontext()
+        return _blas().limit(limits=limit)
+
+
+def even_blocks(n_rows: int, row_size: int) -> list[slice]:
+    """Cut rows of `row_size` values into runs of equal length, each of which fits the cache.
+
+    >>> even_blocks(10, 100_000)
+    [slice(0, 5, None), slice(5, 10, None)]
+    """
+    n_blocks = min(math.ceil(n_rows * row_size / BLOCK_VALUES), n_rows)
+    return [slice(i * n_rows // n_blocks, (i + 1) * n_rows // n_blocks) for i in range(n_blocks)]
 
 
 def on_cluster() -> bool:
     """Whether ``joblib.parallel_config(backend="dask")`` is in force."""
     return type(get_active_backend()[0]).__name__ == "DaskDistributedBackend"
-
-
-def n_threads(n_jobs: int | None = None) -> int:
-    """How many threads to use: `n_jobs`, but no more than this process's share of the cores.
-
-    joblib, Dask and ``OMP_NUM_THREADS`` all state that share through the BLAS thread limit.
-    """
-    cores = min([pool.num_threads for pool in _blas().lib_controllers] or [joblib.cpu_count()])
-    if n_jobs is None:
-        return cores
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise ValueError(f"n_jobs={n_jobs!r} must be a number of cores, or None for all.")
-    return min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1)
-
-
-def blas_threads(limit: int | None) -> Any:
-    """A context in which linear algebra uses at most `limit` threads."""
-    return nullcontext() if limit is None or _busy.locked() else _lower_limit(limit)
-
-
-def _lower_limit(limit: int) -> Any:
-    # Of several threads, only the first may: a later one would restore the lowered limit for good.
-    with _limiting:
-        return _blas().limit(limits=limit) if n_threads() > limit else nullcontext()
 
 
 def share(value: Any) -> Any:
@@ -89,85 +122,26 @@ def _same(value: T) -> T:
     return value
 
 
-def even_blocks(n_rows: int, row_size: int) -> list[slice]:
-    """Cut rows of `row_size` values into runs of equal length, each of which fits the cache.
-
-    >>> even_blocks(10, 100_000)
-    [slice(0, 5, None), slice(5, 10, None)]
-    """
-    count = min(math.ceil(n_rows * row_size / BLOCK_VALUES), n_rows)
-    return [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
-
-
-def parallel_map(
-    function: Callable[..., R],
-    items: Iterable[Any],
-    n_jobs: int | None = None,
-    *,
-    shared: Iterable[Any] = (),
-) -> Iterator[R]:
-    """Yield ``function(*shared, item)`` in order, drawing only a few items ahead.
-
-    On a cluster, `shared` is sent once, while `function` and one item travel with each task.
-    """
-    if not on_cluster():
-        return thread_map(partial(function, *shared), items, n_jobs)
-    sent = [share(value) for value in shared]
-    run = joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")
-    # The item is bound in, or joblib would scatter it if it is a large array.
-    return run(joblib.delayed(partial(_call, function, item))(*sent) for item in items)
-
-
 def _call(function: Callable[..., R], item: Any, *shared: Any) -> R:
     return function(*map(receive, shared), item)
 
 
-def thread_map(
-    function: Callable[[T], R], items: Iterable[T], n_jobs: int | None = None
-) -> Iterator[R]:
-    """Like `parallel_map`, but always in this process, so that tasks may share arrays."""
-    items = iter(items)
-    first = list(itertools.islice(items, 2))
-    items = itertools.chain(first, items)
-    workers = n_threads(n_jobs) if len(first) > 1 else 1
-    if workers == 1 or not _busy.acquire(blocking=False):
-        yield from map(function, items)
-        return
-    pool = _pool(workers - 1, os.getpid())
-    pending: deque[tuple[T, Future[R]]] = deque()
-    limit = _lower_limit(1)
-    try:
-        for item in items:
-            pending.append((item, pool.submit(function, item)))
-            if len(pending) > 2 * workers:
-                yield _oldest(function, pending)
-        while pending:
-            yield _oldest(function, pending)
-    finally:
-        try:
-            if running := [task for _, task in pending if not task.cancel()]:
-                wait(running)
-        finally:
-            limit.__exit__(None, None, None)
-            _busy.release()
+_n_cores = cache(joblib.cpu_count)
 
 
-def _oldest(function: Callable[[T], R], pending: deque[tuple[T, Future[R]]]) -> R:
-    """Pop the first result. Until it is there, this thread takes on tasks that none has begun.
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
 
-    Sleeping instead would leave short tasks waiting for one thread after another to wake.
-    """
-    for i in range(len(pending)):
-        item, task = pending[i]
-        if pending[0][1].done():
-            break
-        if task.cancel():
-            taken: Future[R] = Future()
-            try:
-                taken.set_result(function(item))
-            except Exception as error:  # raised in its turn, so that the first error is reported
-                taken.set_exception(error)
-            pending[i] = item, taken
-    result = pending[0][1].result()
-    pending.popleft()
-    return result
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _blas_limits() -> list[int]:
+    return [library["num_threads"] for library in _blas().info()]
+
+
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    # The pool is kept, so that its threads keep their scratch arrays. Each process has its own,
+    # since a fork does not copy threads.
+    return ThreadPoolExecutor(workers, _THREAD_NAME)
