@@ -6,12 +6,15 @@ from setuptools import find_packages, setup
 here = Path(__file__).parent
 version = re.search(r'__version__ = "(.+)"', (here / "skecog/__init__.py").read_text())[1]
 
-io = ["mne>=1.8", "mne-bids>=0.16", "pymatreader>=1.0"]
+io = ["edfio>=0.4.8", "mne>=1.8", "neo>=0.13", "openpyxl>=3.1", "pymatreader>=1.0"]
+nwb = [*io, "pynwb>=2.8"]
+diffusion = ["diffusers>=0.32"]
 cluster = ["dask[array,distributed]>=2024.12"]
-writers = ["edfio", "eeglabio", "pybv"]  # tests and examples write the files that they read
-benchmarks = [*io, "himalaya", "pyriemann", "rdata", "scikit-image"]
+writers = ["eeglabio", "pybv"]  # tests and examples write the files that they read
+peers = ["himalaya", "mne-bids", "pyriemann", "rsatoolbox", "scikit-image"]
+benchmarks = [*nwb, *diffusion, *peers, "rdata"]
 test = [*benchmarks, *cluster, *writers, "hypothesis", "pytest>=8", "pytest-xdist"]
-doc = [*io, *writers, "numpydoc", "pydata-sphinx-theme", "sphinx", "sphinx-gallery"]
+doc = [*io, *writers, "mne-bids", "numpydoc", "pydata-sphinx-theme", "sphinx", "sphinx-gallery"]
 
 setup(
     name="skecog",
@@ -25,6 +28,7 @@ setup(
     python_requires=">=3.11",
     install_requires=[
         "array-api-compat>=1.12",
+        "charset-normalizer>=3.3",
         "h5netcdf>=1.4",
         "h5py>=3.11",
         "jinja2>=3.1",
@@ -51,6 +55,8 @@ setup(
     ],
     extras_require={
         "io": io,
+        "nwb": nwb,
+        "diffusion": diffusion,
         "cluster": cluster,
         "benchmarks": benchmarks,
         "test": test,

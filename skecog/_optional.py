@@ -3,7 +3,17 @@
 import importlib
 from types import ModuleType
 
-_EXTRAS = {"mne": "io", "mne_bids": "io", "distributed": "cluster"}
+_EXTRAS = {
+    "diffusers": "diffusion",
+    "distributed": "cluster",
+    "edfio": "io",
+    "mne": "io",
+    "mne_bids": "io",
+    "neo": "io",
+    "openpyxl": "io",
+    "pymatreader": "io",
+    "pynwb": "nwb",
+}
 
 
 def require(name: str) -> ModuleType:
