@@ -40,6 +40,31 @@ def strict_tensors(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "__array__", refuse)
 
 
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """Make ``device="cuda"`` run, on tensors that fail where a GPU's would.
+
+    Assert that its `n_operations` rose. It holds in the test's own thread alone.
+    """
+    import torch
+
+    from tests.pretend_gpu import PretendGPU
+
+    stand_ins = {
+        "is_available": lambda: True,
+        "device_count": lambda: 1,
+        "current_device": lambda: 0,
+        "is_current_stream_capturing": lambda: False,
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "set_rng_state": lambda state, device=None: None,
+    }
+    for name, function in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, function)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
+    with PretendGPU() as gpu:
+        yield gpu
+
+
 @pytest.fixture(scope="module")
 def cluster():
     """A client of two Dask workers on loopback."""

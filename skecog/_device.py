@@ -21,11 +21,18 @@ def pick_device(device: str, *, fall_back: bool = False) -> "torch.device":
         chosen = torch.device(device)
     except (RuntimeError, TypeError) as error:
         raise ValueError(f'device={device!r} is unknown. Pass "auto", "cpu" or "cuda".') from error
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        if fall_back:
-            return torch.device("cpu")
-        raise ValueError(f'device={device!r}, but torch finds no such GPU. Pass device="auto".')
-    return chosen
+    if chosen.type == "cpu":
+        return chosen
+    if chosen.type != "cuda":
+        problem = "skecog needs float64, and runs only on the CPU and on CUDA"
+    # With a driver that is too old, torch counts a GPU that it cannot use.
+    elif not torch.cuda.is_available() or (chosen.index or 0) >= torch.cuda.device_count():
+        problem = "torch finds no such GPU, or its driver is too old"
+    else:
+        return chosen
+    if fall_back:
+        return torch.device("cpu")
+    raise ValueError(f'device={device!r}, but {problem}. Pass device="auto".')
 
 
 def to_device(values: np.ndarray, device: str | None) -> Array:

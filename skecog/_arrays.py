@@ -1,0 +1,82 @@
+"""Small computations on plain arrays that several packages share."""
+
+import numbers
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from ._device import Array, namespace
+
+
+def unit_vectors(values: Array, axis: int = 0) -> Array:
+    """Centre `values` along `axis` and scale them to length 1.
+
+    Dot products of such vectors are Pearson's r. A constant vector becomes zeros.
+    """
+    xp = namespace(values)
+    first = (slice(None),) * (axis % values.ndim) + (slice(0, 1),)
+    centred = values - values[first]  # subtracted first, so that a constant becomes exactly 0
+    centred = centred - xp.mean(centred, axis=axis, keepdims=True)
+    length = xp.linalg.vector_norm(centred, axis=axis, keepdims=True)
+    return centred / xp.where(length > 0, length, xp.ones_like(length))
+
+
+def pearson(a: Array, b: Array, axis: int = 0) -> Array:
+    """Pearson's r along `axis`, broadcast over the other axes. It is 0 where either is constant.
+
+    >>> pearson(np.array([[1, 1], [2, 1], [3, 1]]), np.array([[6], [4], [2]])).round(6)
+    array([-1.,  0.])
+    """
+    xp = namespace(a)
+    return xp.clip(xp.sum(unit_vectors(a, axis) * unit_vectors(b, axis), axis=axis), -1, 1)
+
+
+def group_sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The sum of the rows of `values` in each group. `groups` numbers them from 0."""
+    ones = np.ones(len(groups), np.result_type(values.dtype, np.float32))
+    membership = sparse.csr_array((ones, (groups, np.arange(len(groups)))))
+    return (membership @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
+def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The mean of the rows in each group, skipping NaN. It is NaN where a group has no value.
+
+    >>> group_means(np.array([1.0, 5.0, 3.0, np.nan]), np.array([1, 0, 1, 0]))
+    array([5., 2.])
+    """
+    sums = group_sums(values, groups)
+    counts = np.bincount(groups).reshape(-1, *[1] * (values.ndim - 1))
+    if np.isnan(sums).any():
+        present = ~np.isnan(values)
+        sums, counts = group_sums(np.where(present, values, 0), groups), group_sums(present, groups)
+    with np.errstate(invalid="ignore"):
+        sums /= counts
+    return sums
+
+
+def nearest_label(labels: ArrayLike, value: object, name: str) -> int:
+    """Where `value` stands among an axis's `labels`: the nearest float, or else the equal label.
+
+    A number that lies further outside the axis than one of its steps, or than a tenth of itself,
+    is refused: it is probably in another unit.
+
+    >>> nearest_label([4.0, 8.0, 16.0], 7, "freq")
+    1
+    """
+    labels = np.asarray(labels)
+    if labels.dtype.kind == "f" and isinstance(value, numbers.Real):
+        distances = np.abs(labels - float(value))
+        nearest = int(distances.argmin())
+        step = min(np.abs(np.delete(labels, nearest) - labels[nearest]), default=0.0)
+        if distances[nearest] <= max(step, 0.1 * abs(float(value))) or (
+            labels.min() <= float(value) <= labels.max()
+        ):
+            return nearest
+        raise ValueError(
+            f"{name}={value!r} lies outside the data, whose {name} runs from {labels.min():g} to "
+            f"{labels.max():g}. Times are in seconds, and frequencies in hertz."
+        )
+    if value not in labels.tolist():
+        raise ValueError(f"{name}={value!r} must be one of {labels.tolist()}.")
+    return labels.tolist().index(value)

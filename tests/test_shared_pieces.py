@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from skecog._arrays import nearest_label, pearson
+from skecog._device import pick_device
+from skecog._fitting import whole_fit
+
+
+@given(st.integers(0, 99), st.floats(1e-9, 1e9), st.integers(-2, 1))
+def test_pearson_equals_scipys_in_any_unit(seed, unit, axis):
+    a, b = np.random.default_rng(seed).normal(size=(2, 7, 5))
+    expected = stats.pearsonr(a, b, axis=axis).statistic
+    assert_allclose(pearson((a + 3) * unit, b, axis), expected, atol=1e-9)
+    assert_allclose(pearson(torch.tensor(a), torch.tensor(b), axis), expected, atol=1e-9)
+
+
+def test_a_label_in_another_unit_is_refused():
+    assert nearest_label([0.05, 0.1, 0.15], 0.16, "window") == 2
+    assert nearest_label(["G1", "G2"], "G2", "channel") == 1
+    with pytest.raises(ValueError, match="seconds"):
+        nearest_label([0.05, 0.1, 0.15], 100, "window")
+
+
+def test_an_interrupted_fit_leaves_the_last_one_whole():
+    class Model:
+        @whole_fit
+        def fit(self, **state):
+            vars(self).update(state)
+            if "stop" in state:
+                raise KeyboardInterrupt
+            return self
+
+    model = Model().fit(a_=1, b_=1)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(a_=2, stop=True)
+    assert vars(model) == {"a_": 1, "b_": 1}
+    assert vars(model.fit(a_=3)) == {"a_": 3}
+
+
+@pytest.mark.parametrize("device", ["mps", "cuda"])
+def test_a_device_that_cannot_work_is_refused(device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ValueError, match=device):
+        pick_device(device)
+
+
+def test_the_pretend_gpu_refuses_what_a_gpu_would(pretend_gpu):
+    there = torch.ones(3).to(pick_device("auto")) * 2
+    assert there.device.type == "cuda"
+    with pytest.raises(RuntimeError, match="CPU"):
+        there + torch.ones(3)
+    with pytest.raises(TypeError):
+        there.numpy()
+    assert there.cpu().numpy().tolist() == [2, 2, 2]
+    layer = torch.nn.Linear(3, 1).to("cuda")
+    layer(there).backward()
+    torch.optim.Adam(layer.parameters()).step()
+    assert layer.weight.device.type == "cuda"
