@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse
 
-from .._parallel import thread_map
-from ._read import Trials, find_absent, read_trials
+from .._arrays import group_means
+from ._read import find_absent, read_trials
 
 _BLOCK_VALUES = 2**20
 
 
-def average_repeats(X: Any, stimulus: ArrayLike | None = None) -> Any:
+def average_repeats(X: Any, stimulus: str | ArrayLike | None = None) -> Any:
     """Average the trials of each stimulus, skipping absent channels.
 
     Parameters
     ----------
     X : array, DataArray or mne.Epochs of shape (trial, ...)
         Single trials.
-    stimulus : array of shape (trial,), optional
-        Each trial's stimulus id. By default, the ``stimulus`` coordinate.
+    stimulus : str or array of shape (trial,), optional
+        Each trial's stimulus id, or the name of the coordinate that holds it. By default, the
+        ``stimulus`` coordinate.
 
     Returns
     -------
@@ -37,7 +37,11 @@ def average_repeats(X: Any, stimulus: ArrayLike | None = None) -> Any:
            [2.]])
     """
     trials = read_trials(X)
-    ids = trials.get("stimulus") if stimulus is None else np.asarray(stimulus)
+    names = [name for name, (dims, _) in trials.coords.items() if dims == ("trial",)]
+    if isinstance(stimulus, str) and stimulus not in names:
+        raise ValueError(f"stimulus={stimulus!r} must be one of the trials' coordinates, {names}.")
+    stimulus = "stimulus" if stimulus is None else stimulus
+    ids = trials.get(stimulus) if isinstance(stimulus, str) else np.asarray(stimulus)
     if ids is None or ids.shape != (len(trials),):
         raise ValueError(
             f"average_repeats needs one stimulus id for each of the {len(trials)} trials. Pass "
@@ -54,14 +58,14 @@ def average_repeats(X: Any, stimulus: ArrayLike | None = None) -> Any:
 
     means = np.empty((len(first), *trials.layout.shape), trials.dtype)
     step = max(_BLOCK_VALUES * len(first) // trials.values.size, 1)
-
-    def fill(start: int) -> None:
-        edges = bounds[start : start + step + 1]
-        means[start : start + step] = _means(trials, order[edges[0] : edges[-1]], edges - edges[0])
-
-    list(thread_map(fill, range(0, len(first), step)))
-
     counts = np.diff(bounds)
+    groups = np.repeat(np.arange(len(first)), counts)
+    for start in range(0, len(first), step):  # in blocks, as the trials may be a memory map
+        block = slice(bounds[start], bounds[min(start + step, len(first))])
+        values = trials.read(order[block])
+        find_absent(values, trials.layout, order[block])
+        means[start : start + step] = group_means(values, groups[block] - start)
+
     coords = {
         name: (dims, values[first])
         for name, (dims, values) in trials.coords.items()
@@ -70,19 +74,6 @@ def average_repeats(X: Any, stimulus: ArrayLike | None = None) -> Any:
     }
     coords |= {"stimulus": (("trial",), ids[first]), "n_repeats": (("trial",), counts)}
     return trials.layout.wrap(means, coords)
-
-
-def _means(trials: Trials, rows: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The mean of ``rows[bounds[i]:bounds[i + 1]]`` for each i."""
-    block = trials.read(rows)
-    absent = find_absent(block, trials.layout, rows)
-    series = block.reshape(*absent.shape, -1)
-    series[absent] = 0  # `block` is a copy, as `rows` is an array
-    member = sparse.csr_array((np.ones(len(rows), block.dtype), np.arange(len(rows)), bounds))
-    sums = (member @ series.reshape(len(rows), -1)).reshape(-1, *series.shape[1:])
-    with np.errstate(invalid="ignore"):
-        sums /= (member @ ~absent)[..., None]
-    return sums.reshape(-1, *block.shape[1:])
 
 
 def _equal(a: np.ndarray, b: np.ndarray) -> bool:

@@ -1,19 +1,13 @@
 """Turn MNE's Epochs into labelled trials, without importing MNE."""
 
 import sys
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ._kinds import channel_kinds
 from ._layout import AXES, Coords, Layout
-from ._names import mark_triggers
-
-
-@lru_cache(maxsize=16)  # as reading the names would cost one trial more than most steps do
-def _types(names: tuple[str, ...], types: tuple[str, ...]) -> np.ndarray:
-    return np.array(mark_triggers(names, types))
 
 
 def is_epochs(data: Any) -> bool:
@@ -26,10 +20,10 @@ def is_epochs(data: Any) -> bool:
 def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:
     """The names, types, bads and any positions in an ``mne.Info``, as coordinates."""
     names, bads = info["ch_names"], info["bads"]
-    types = info.get_channel_types(np.arange(len(names)))  # faster than its default picks
+    types = info.get_channel_types()
     coords = {
         "channel": np.array(names),
-        "channel_type": _types(tuple(names), tuple(types)).copy(),
+        "channel_type": np.where(channel_kinds(names, types).kinds == "trigger", "stim", types),
         "bad": np.array([name in bads for name in names]),
     }
     positions = np.array([channel["loc"] for channel in info["chs"]])[:, :3]
@@ -39,7 +33,7 @@ def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:
     return {name: ("channel", values) for name, values in coords.items()}
 
 
-def from_epochs(epochs: Any) -> tuple[np.ndarray, Layout, Coords]:
+def from_epochs(epochs: Any, *, find_triggers: bool = True) -> tuple[np.ndarray, Layout, Coords]:
     """The values, layout and trial labels of Epochs or a list. One loaded Epochs is not copied."""
     # Loading drops rejected epochs in place, so it is done on a copy.
     parts = [
@@ -71,4 +65,5 @@ def from_epochs(epochs: Any) -> tuple[np.ndarray, Layout, Coords]:
                 ("trial",),
                 column.to_numpy(),
             )
-    return values[0] if len(values) == 1 else np.concatenate(values), layout, coords
+    joined = values[0] if len(values) == 1 else np.concatenate(values)
+    return joined, layout.with_triggers_typed(joined) if find_triggers else layout, coords

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ._epochs import from_epochs, is_epochs
 from ._layout import AXES, Coords, Layout
+from ._names import match_names
 
 # These would otherwise be taken for labels of the trials.
 _MISSPELLED = {
@@ -26,10 +27,10 @@ def column_names(X: Any) -> list[str] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def unwrap(X: Any) -> Any:
+def unwrap(X: Any, *, find_triggers: bool = True) -> Any:
     """Turn Epochs or a DataArray into a DataArray in the usual axis order; pass the rest on."""
     if is_epochs(X):
-        values, layout, coords = from_epochs(X)
+        values, layout, coords = from_epochs(X, find_triggers=find_triggers)
         return layout.wrap(values, coords)
     if not isinstance(X, xr.DataArray) or X.ndim == 0:
         return X
@@ -48,7 +49,7 @@ def unwrap(X: Any) -> Any:
 
 def trial_coord(X: Any, name: str) -> np.ndarray | None:
     """One value of the coordinate `name` for each trial, or ``None`` if `X` has none."""
-    X = unwrap(X)
+    X = unwrap(X, find_triggers=False)
     if not isinstance(X, xr.DataArray) or name not in X.coords:
         return None
     coord = X.coords.variables[name]
@@ -64,6 +65,7 @@ def as_trials(
     freqs: ArrayLike | None = None,
     channel_type: ArrayLike | None = None,
     bad: ArrayLike | None = None,
+    triggers: ArrayLike | None = None,
     x: ArrayLike | None = None,
     y: ArrayLike | None = None,
     z: ArrayLike | None = None,
@@ -79,10 +81,11 @@ def as_trials(
     Parameters
     ----------
     data : array, DataArray or mne.Epochs
-        Of shape (trial, channel, time) or (trial, channel, freq, time). A 2-D array is
-        (trial, time) if `sfreq` is given, and (trial, channel) otherwise. An array, memory map
-        or Dask array is not copied. Epochs bring their names, types, bads, positions, line
-        frequency and metadata, which the arguments below replace.
+        Of shape (trial, channel, time) or (trial, channel, freq, time). With `freqs` and no
+        `sfreq`, a 3-D array holds spectra, (trial, channel, freq). A 2-D array is (trial, time)
+        if `sfreq` is given, and (trial, channel) otherwise. An array, memory map or Dask array
+        is not copied. Epochs bring their names, types, bads, positions, line frequency and
+        metadata, which the arguments below replace.
     sfreq : float, optional
         Sampling rate in hertz. An array with a time axis needs it.
     tmin : float, optional
@@ -90,11 +93,14 @@ def as_trials(
     channels : sequence of str, optional
         Distinct channel names.
     freqs : array of shape (freq,), optional
-        Frequencies in hertz, for 4-D data.
+        Frequencies in hertz, for spectra and time-frequency data.
     channel_type : str or array of shape (channel,), optional
         MNE's type names, such as ``"ecog"`` or ``"ecg"``.
     bad : array, optional
-        A boolean mask of bad channels, or their names.
+        A boolean mask of bad channels, or their names. No model reads them.
+    triggers : array, optional
+        A mask of the trigger and photodiode channels, or their names; the list may be empty. No
+        model reads them. By default they are known by their type, their name or their signal.
     x, y, z : array of shape (channel,), optional
         Electrode positions in any one unit; NaN where unknown.
     line_freq : float, optional
@@ -121,9 +127,10 @@ def as_trials(
     """
     for name in columns.keys() & _MISSPELLED:
         raise ValueError(f"as_trials has no parameter {name}. Pass {_MISSPELLED[name]}=...")
-    trials = unwrap(data)
+    trials = unwrap(data, find_triggers=False)
     if not isinstance(trials, xr.DataArray):
-        trials = _name_axes(trials, timed=sfreq is not None or tmin is not None)
+        timed = sfreq is not None or tmin is not None
+        trials = _name_axes(trials, timed, spectral=freqs is not None and not timed)
         if channels is None and "channel" in trials.dims:
             channels = column_names(data)
     coords: dict[str, Any] = {}
@@ -140,7 +147,7 @@ def as_trials(
         "channel": {
             "channel": channels,
             "channel_type": channel_type,
-            "bad": _bad_mask(bad, names, trials.sizes.get("channel", 0)),
+            "bad": _channel_mask("bad", bad, names, trials.sizes.get("channel", 0)),
             **{"x": x, "y": y, "z": z},
         },
         "freq": {"freq": freqs},
@@ -149,15 +156,42 @@ def as_trials(
         for name, values in labels.items():
             if values is not None:
                 coords[name] = (dim, _one_each(name, values, dim, trials))
-    trials = trials.assign_coords(coords)
+    trials = _type_triggers(trials.assign_coords(coords), triggers)
     return trials if line_freq is None else trials.assign_attrs(line_freq=float(line_freq))
 
 
-def _name_axes(data: Any, timed: bool) -> xr.DataArray:
+def take_apart(X: xr.DataArray) -> tuple[Layout, Coords]:
+    """The layout of labelled trials, and their coordinates that vary by trial."""
+    by_trial: Coords = {}
+    shared: Coords = {}
+    for key, coord in X.coords.variables.items():
+        dims = tuple(map(str, coord.dims))
+        (by_trial if "trial" in dims else shared)[str(key)] = dims, coord.values
+    layout = Layout(tuple(map(str, X.dims[1:])), X.shape[1:], shared, X.attrs, labelled=True)
+    return layout, by_trial
+
+
+def _type_triggers(trials: xr.DataArray, triggers: ArrayLike | None) -> xr.DataArray:
+    """Give the type ``"stim"`` to the named triggers, or else to those that the signal shows."""
+    layout = take_apart(trials)[0]
+    if triggers is None:
+        if "electrode" in trials.coords:  # a stack's triggers were left out when it was made
+            return trials
+        types = layout.with_triggers_typed(trials.data).get("channel_type")
+        changed = types is not layout.get("channel_type")
+        return trials.assign_coords(channel_type=("channel", types)) if changed else trials
+    mask = _channel_mask("triggers", triggers, layout.channels, trials.sizes.get("channel", 0))
+    stated = layout.get("channel_type")
+    stated = np.array("" if stated is None else np.where(stated == "stim", "", stated))
+    types = np.where(_one_each("triggers", mask, "channel", trials), "stim", stated)
+    return trials.assign_coords(channel_type=("channel", types)).assign_attrs(triggers="declared")
+
+
+def _name_axes(data: Any, timed: bool, spectral: bool) -> xr.DataArray:
     values = data if hasattr(data, "dask") else np.asarray(data)
     dims = {
         2: ("trial", "time" if timed else "channel"),
-        3: ("trial", "channel", "time"),
+        3: ("trial", "channel", "freq" if spectral else "time"),
         4: ("trial", "channel", "freq", "time"),
     }.get(values.ndim)
     if dims is None:
@@ -174,21 +208,28 @@ def _check_distinct(channels: Sequence[Any] | None) -> None:
         raise ValueError(f"channels repeats the names {repeated}. Give each channel its own.")
 
 
-def _bad_mask(bad: ArrayLike | None, names: Any, n_channels: int) -> np.ndarray | None:
-    if bad is None:
+def _channel_mask(
+    name: str, chosen: ArrayLike | None, names: ArrayLike | None, n_channels: int
+) -> np.ndarray | None:
+    """Turn the parameter `name`, a mask or a list of channels, into a mask."""
+    if chosen is None:
         return None
-    bad = np.array(np.atleast_1d(bad).tolist())  # a table's column may hold booleans as objects
-    if bad.dtype == bool:
-        return bad
+    chosen = np.array(np.atleast_1d(chosen).tolist())  # a table may hold booleans as objects
+    if chosen.dtype == bool:
+        return chosen
     names = np.arange(n_channels) if names is None else np.asarray(names)
-    if bad.dtype.kind in "iu" and len(bad) == n_channels > 2 and np.isin(bad, [0, 1]).all():
-        return bad.astype(bool)  # as a list of channels, it would repeat itself
-    if unknown := sorted(set(bad.tolist()) - set(names.tolist())):
-        raise ValueError(f"bad lists {unknown}, which are not channels. Give names or a mask.")
-    return np.isin(names, bad)
+    numbers = chosen.dtype.kind in "iu"
+    if numbers and len(chosen) == n_channels > 2 and np.isin(chosen, [0, 1]).all():
+        return chosen.astype(bool)  # as a list of channels, it would repeat itself
+    found = match_names(chosen, names)
+    if numbers and names.dtype.kind not in "iu":
+        found[:] = -1  # 3 could be the fourth channel, or the one named "3"
+    if unknown := chosen[found < 0].tolist():
+        raise ValueError(f"{name} lists {unknown}, which are not channels. Give names or a mask.")
+    return np.isin(np.arange(len(names)), found)
 
 
-def _one_each(name: str, values: ArrayLike, dim: str, trials: xr.DataArray) -> np.ndarray:
+def _one_each(name: str, values: ArrayLike | None, dim: str, trials: xr.DataArray) -> np.ndarray:
     values, size = np.array(values), trials.sizes.get(dim)
     if size is None:
         raise ValueError(f"{name} labels a {dim} axis, but the data have only {trials.dims}.")

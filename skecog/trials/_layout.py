@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from ._label import Coords, label
+from ._kinds import ChannelKinds, channel_kinds, sample_rows
 
 AXES = ("trial", "channel", "freq", "time", "window")
+Coords = dict[str, tuple[tuple[str, ...], np.ndarray]]
 Interval = tuple[float | None, float | None]
 
 _ROUNDING = 0.01  # of a sample
@@ -110,6 +112,36 @@ class Layout:
         if types is None or self.dims[0] != "channel" or "stim" not in types:
             return slice(None)
         return np.flatnonzero(types != "stim")
+
+    def kinds(self, values: Any = None) -> ChannelKinds:
+        """What each channel is, by the labels and by a few trials of `values` if they are given.
+
+        Data without a channel axis count as neural throughout.
+        """
+        if self.dims[:1] != ("channel",):
+            return ChannelKinds(np.full(self.shape[:1], "neural", dtype=object), {})
+        names = np.arange(self.shape[0]) if self.channels is None else self.channels
+        sample = sfreq = None
+        if values is not None and self.dims == ("channel", "time") and len(values) >= 4:
+            sample, times = np.asarray(values[sample_rows(len(values))]), self.get("time")
+            if times is not None and times.dtype.kind == "f" and np.ptp(times) > 0:
+                sfreq = (len(times) - 1) / np.ptp(times)
+        declared = self.attrs.get("triggers") == "declared"
+        types, bad = self.get("channel_type"), self.get("bad")
+        return channel_kinds(names, types, bad, sample, sfreq, declared=declared)
+
+    def with_triggers_typed(self, values: Any) -> "Layout":
+        """This layout, in which the channels that only `values` show to be triggers are typed so.
+
+        The type then travels through steps after which the signal would no longer show it.
+        """
+        by_labels, by_signal = self.kinds(), self.kinds(values)
+        if (same := by_labels.kinds == by_signal.kinds).all():
+            return self
+        types = self.get("channel_type")
+        found = np.where(by_signal.kinds == "trigger", "stim", "misc")
+        types = np.where(same, "" if types is None else types, found)
+        return replace(self, coords=self.coords | {"channel_type": (("channel",), types)})
 
     def named(self, channels: Any) -> "Layout":
         """This layout with these channel names."""
@@ -214,7 +246,7 @@ class Layout:
             for name, (dims, labels) in trial_coords.items()
             if labels.shape == tuple(sizes.get(dim) for dim in dims)
         }
-        return label(values, tuple(sizes), fitting | self.coords, self.attrs)
+        return xr.DataArray(values, fitting | self.coords, tuple(sizes), attrs=dict(self.attrs))
 
 
 def _same_labels(ours: np.ndarray | None, theirs: np.ndarray | None) -> bool:

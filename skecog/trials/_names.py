@@ -1,29 +1,19 @@
-"""Read clinical channel names: their core, and what they say of a channel's kind."""
+"""The one rule for whether two spellings name the same electrode."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-# "eeg" is what EDF files call every channel, so with that type, or none, the name decides.
-UNSTATED = {"", "eeg"}
-INTRACRANIAL = {"ecog", "seeg", "dbs", "ieeg", "lfp"}
+import numpy as np
 
 _TYPE_PREFIX = re.compile(r"^((pol|eeg)[\s_-]+|(seeg|ecog|ieeg)\s+)(?=.*[a-z])", re.IGNORECASE)
 _REFERENCE = re.compile(r"[\s_-]+(ref\d*|avg?|car|le|re|org)$", re.IGNORECASE)
 _PRIMES = str.maketrans(dict.fromkeys("\u2032\u2019\u2018\u00b4`", "'"))
-_TRIGGER = re.compile(
-    r".*trig.*|sti\d{3}"
-    r"|(dc|trg|stim|status|mkr|mark|marker|event|sync|photo|photic|photodiode)\d*"
-)
-_NOT_NEURAL = re.compile(
-    rf"{_TRIGGER.pattern}|.*(ecg|ekg|emg|eog|pulse|pleth|annot|spo2|sao2|co2).*|\$.*"
-    r"|((right|left)?aux|osat|resp|thor|abdo|chin|ref|gnd|ground|ainp|analog|misc|empty|pr|hr)\d*"
-)
 
 
-def bare_names(names: Sequence[str]) -> list[str]:
+def bare_names(names: Iterable[object]) -> list[str]:
     """The names without type prefixes and reference suffixes."""
-    bare = [_REFERENCE.sub("", name.translate(_PRIMES).strip(" .+")) for name in names]
+    bare = [_REFERENCE.sub("", str(name).translate(_PRIMES).strip(" .+")) for name in names]
     # A contact that most names end in, as in "A1-G2", is the reference too.
     endings = Counter(found[1] for name in bare if (found := re.search(r"\d(-\D.*)", name)))
     for ending, count in endings.most_common(1):
@@ -37,20 +27,41 @@ def lead_key(name: str) -> str:
     return re.sub(r"[\s_.+-]", "", name.translate(_PRIMES)).lower()
 
 
-def not_neural(names: Sequence[str], types: Sequence[str]) -> dict[int, str]:
-    """The channels that do not record the brain, each with the reason."""
-    reasons = {}
-    for channel, (name, kind) in enumerate(zip(bare_names(names), types, strict=True)):
-        if kind.lower() not in UNSTATED | INTRACRANIAL:
-            reasons[channel] = f"not neural: its type is {kind}"
-        elif kind.lower() in UNSTATED and _NOT_NEURAL.fullmatch(lead_key(name)):
-            reasons[channel] = "not neural, by its name"
-    return reasons
+def electrode_keys(names: Iterable[object]) -> list[str]:
+    """One spelling for each of a recording's electrodes.
+
+    >>> electrode_keys(["G01", "EEG g1-Ref", "B'3", "b3'", "G1-2", "G12"])
+    ['g1', 'g1', "b'3", "b'3", 'g1-2', 'g12']
+    """
+    keys = []
+    for name in bare_names(names):
+        # A separator between two numbers matters: G1-2 is not G12.
+        key = "-".join(map(lead_key, re.split(r"(?<=\d)[\s_.+-]+(?=\d)", name)))
+        key = re.sub(r"(?<!\d)0+(?=\d)", "", key)
+        keys.append(re.sub(r"(\d+)('+)", r"\2\1", key))
+    return keys
 
 
-def mark_triggers(names: Sequence[str], types: Sequence[str]) -> list[str]:
-    """The types, with ``"stim"`` for the channels that only their names show to be triggers."""
-    return [
-        "stim" if kind in UNSTATED and _TRIGGER.fullmatch(lead_key(name)) else kind
-        for name, kind in zip(bare_names(names), types, strict=True)
-    ]
+def match_names(names: Iterable[object], among: Iterable[object]) -> np.ndarray:
+    """The position in `among` of each of `names`, or -1 where there is none or it is ambiguous.
+
+    Equal spellings are matched first, so a recording may have both ``v1`` and ``V1``.
+
+    >>> match_names(["G01", "v1", "X"], ["V1", "v1", "EEG G1-Ref"])
+    array([ 2,  1, -1])
+    """
+    ours, theirs = [str(name) for name in names], [str(name) for name in among]
+    found = np.full(len(ours), -1)
+    for spell in (list, bare_names, electrode_keys):
+        if found.min(initial=0) >= 0:
+            break
+        our_keys, their_keys = spell(ours), spell(theirs)
+        wanted = np.flatnonzero(found < 0)
+        free = np.setdiff1d(np.arange(len(theirs)), found)
+        n_ours = Counter(key for _, key in {(ours[i], our_keys[i]) for i in wanted})
+        n_theirs = Counter(their_keys[j] for j in free)
+        position = {their_keys[j]: j for j in free}
+        for i in wanted:
+            if n_ours[our_keys[i]] == n_theirs[our_keys[i]] == 1:
+                found[i] = position[our_keys[i]]
+    return found

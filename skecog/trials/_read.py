@@ -1,6 +1,5 @@
 """The one intake that every estimator uses: values, labels, and checks on both."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,10 +8,10 @@ import xarray as xr
 from sklearn.utils import check_array
 
 from ._epochs import from_epochs, is_epochs
-from ._intake import unwrap
+from ._intake import take_apart, unwrap
+from ._kinds import channel_kinds, sample_rows
 from ._layout import Coords, Layout
-
-_ROW = 8192
+from ._names import match_names
 
 
 @dataclass(frozen=True)
@@ -47,18 +46,18 @@ class Trials:
         by_channel = fitted.dims[:1] == ("channel",)
         fitted.check_like(self.layout, estimator, "channel" if by_channel else None, name)
         order = match_channels(fitted, self.layout) if by_channel else slice(None)
-        return self._take_channels(order)
+        return self.take_channels(order)
 
     def without_triggers(self) -> "Trials":
         """These trials less their trigger channels."""
-        return self._take_channels(self.layout.signals)
+        return self.take_channels(self.layout.signals)
 
     def unstacked(self, name: str = "X") -> "Trials":
         """One subject's rows of a stack, with its channels' labels and no padding. Others pass."""
         if "electrode" not in self.coords:
             return self
         names, subjects = self.coords["electrode"][1], self.get("subject")
-        listed = names.tolist()  # lists compare far faster than arrays of objects
+        listed = names.tolist()
         several = subjects is not None and (subjects != subjects.flat[0]).any()
         if several or listed.count(listed[0]) < len(listed):
             raise ValueError(
@@ -74,13 +73,32 @@ class Trials:
             if dims == ("trial", "channel")
         }
         named = Trials(self.values, replace(self.layout, coords=self.layout.coords | own), coords)
-        real = names[0] != ""
-        return named if real.all() else named._take_channels(np.flatnonzero(real))
+        return named.take_channels(np.flatnonzero(names[0] != ""))
 
-    def _take_channels(self, index: np.ndarray | slice) -> "Trials":
-        if isinstance(index, slice):
+    def take_channels(self, index: np.ndarray | slice) -> "Trials":
+        """Keep the channels `index`. This loads them, unless they are all."""
+        if isinstance(index, slice) or np.array_equal(index, np.arange(self.layout.shape[0])):
             return self
-        return Trials(self.values[:, index], self.layout.take("channel", index), self.coords)
+        coords = {
+            name: (dims, values.take(index, dims.index("channel")) if "channel" in dims else values)
+            for name, (dims, values) in self.coords.items()
+        }
+        return Trials(self.values[:, index], self.layout.take("channel", index), coords)
+
+    def neural_mask(self) -> np.ndarray:
+        """Which channels a model may read in each trial, (trial, channel), in a stack too."""
+        if "electrode" not in self.coords:
+            return np.broadcast_to(self.layout.kinds(self.values).neural, self.values.shape[:2])
+        names, types, bad = (self.get(name) for name in ("electrode", "channel_type", "bad"))
+        mask = np.asarray(names != "")
+        rows: dict[tuple[str, ...], list[int]] = {}
+        for row, own in enumerate(self.coords["electrode"][1].tolist()):
+            rows.setdefault(tuple(own), []).append(row)
+        for own, same in rows.items():
+            real = np.flatnonzero(mask[same[0]])
+            stated = None if types is None else np.broadcast_to(types, mask.shape)[same[0], real]
+            mask[np.ix_(same, real)] = channel_kinds(np.array(own)[real], stated).neural
+        return mask if bad is None else mask & ~bad.astype(bool)
 
     def wrap(self, values: np.ndarray, layout: Layout | None = None) -> Any:
         """Label a result for these trials, which has `layout` or else their own."""
@@ -109,13 +127,7 @@ def read_trials(
     if not isinstance(X, xr.DataArray):
         values = values if hasattr(values, "dask") else np.asarray(values)
         return Trials(values, Layout.plain(values.shape[1:], columns), {})
-    by_trial: Coords = {}
-    shared: Coords = {}
-    for key, coord in X.coords.variables.items():
-        dims = tuple(map(str, coord.dims))
-        (by_trial if "trial" in dims else shared)[str(key)] = dims, coord.values
-    layout = Layout(tuple(map(str, X.dims[1:])), values.shape[1:], shared, X.attrs, labelled=True)
-    return Trials(values, layout, by_trial)
+    return Trials(values, *take_apart(X))
 
 
 def read_complete(X: Any, *, remedy: str, name: str = "X", vector: bool = False) -> Trials:
@@ -159,14 +171,9 @@ def find_absent(
     """
     by_channel = layout.dims[:1] != ("time",) and values.ndim > 1
     shape = (len(values), values.shape[1] if by_channel else 1)
-    # A sum is finite only if all its terms are, and BLAS gives one in a single fast pass.
-    if values.flags.forc and math.isfinite(_sum_of_squares(values.ravel("K"))):
-        return np.zeros(shape, bool)
     series = values.reshape(*shape, -1)
-    ones = np.ones(series.shape[2], series.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
-        sums = series[..., 0] if len(ones) == 1 else series @ ones
-    absent = ~np.isfinite(sums)
+        absent = ~np.isfinite(np.einsum("ijk->ij", series))  # finite only if all its terms are
     suspects = series[absent]
     whole = np.isnan(suspects).all(axis=1)
     wrong = ~np.isfinite(suspects).all(axis=1) & (~whole | (refuse is not None))
@@ -186,13 +193,6 @@ def find_absent(
     return absent
 
 
-def _sum_of_squares(flat: np.ndarray) -> float:
-    # In short rows, or BLAS wakes its own threads, which then spin on the cores that ours need.
-    tail, rows = flat[: len(flat) % _ROW], flat[len(flat) % _ROW :].reshape(-1, _ROW)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.vdot(tail, tail) + np.vecdot(rows, rows).sum()
-
-
 def match_channels(fitted: Layout, given: Layout) -> np.ndarray | slice:
     """Index the channels of `given` in the order of `fitted`: by name if both have names."""
     known, names = fitted.channels, given.channels
@@ -205,9 +205,111 @@ def match_channels(fitted: Layout, given: Layout) -> np.ndarray | slice:
         return slice(None)
     if np.array_equal(known, names):
         return slice(None)
-    position = {name: i for i, name in enumerate(names.tolist())}
-    if len(position) < len(names):
+    if len(set(names.tolist())) < len(names):
         raise ValueError("X repeats a channel name, so its channels cannot be matched to fit's.")
-    if missing := [name for name in known.tolist() if name not in position]:
+    order = match_names(known, names)
+    if missing := known[order < 0].tolist():
         raise ValueError(f"X lacks the channels {missing}, which it had in fit. Pass them too.")
-    return np.array([position[name] for name in known.tolist()])
+    return order
+
+
+@dataclass(frozen=True)
+class FittedInput:
+    """What a model was fitted on, against which it checks later trials.
+
+    `given` is the layout of fit's trials, `used` lists its neural channels, and `excluded` says
+    why each other one is not read. `magnitude` is the usual range of a trial's root mean square.
+    """
+
+    given: Layout
+    used: np.ndarray
+    excluded: dict[Any, str]
+    magnitude: tuple[float, float]
+
+    @classmethod
+    def learn(cls, trials: Trials, name: str = "X") -> "FittedInput":
+        """Record one subject's trials. Only a few of them are read."""
+        kinds, names = trials.layout.kinds(trials.values), trials.layout.channels
+        excluded = {i if names is None else names.item(i): why for i, why in kinds.reasons.items()}
+        if trials.layout.dims and not kinds.neural.any():
+            raise ValueError(f"{name} has no channel that a model may read: {excluded}.")
+        used = np.flatnonzero(kinds.neural) if trials.layout.dims else np.zeros(1, int)
+        return cls(trials.layout, used, excluded, usual_magnitude(trials, used))
+
+    @property
+    def layout(self) -> Layout:
+        """The layout of what the model reads."""
+        return self.given.take("channel", self.used) if self.excluded else self.given
+
+    def select(
+        self, trials: Trials, estimator: str, name: str = "X", tolerance: float = 10
+    ) -> Trials:
+        """The channels of `trials` that the model reads, in its order. See `channels`."""
+        return trials.take_channels(self.channels(trials, estimator, name, tolerance))
+
+    def channels(
+        self, trials: Trials, estimator: str, name: str = "X", tolerance: float = 10
+    ) -> np.ndarray | slice:
+        """Index the channels of `trials` that the model reads, for callers that read in batches.
+
+        Other axes, a missing or newly bad channel, and values that are `tolerance` times larger or
+        smaller than fit's are refused. A model that absorbs any scale passes ``math.inf``.
+        """
+        layout, by_channel = trials.layout, self.given.dims[:1] == ("channel",)
+        self.given.check_like(layout, estimator, "channel" if by_channel else None, name)
+        index = self._match(layout, estimator, name) if by_channel else slice(None)
+        check_unit(trials, index, self.magnitude, estimator, name, tolerance)
+        return index
+
+    def _match(self, layout: Layout, estimator: str, name: str) -> np.ndarray | slice:
+        index: np.ndarray | slice
+        named = self.given.channels is not None and layout.channels is not None
+        if not named and self.excluded and layout.shape[0] == self.given.shape[0]:
+            index = self.used
+        else:
+            index = match_channels(self.layout if named else self.given, layout)
+        bad = layout.get("bad")
+        if bad is not None and bad[index].any():
+            names = np.arange(len(bad)) if layout.channels is None else layout.channels
+            raise ValueError(
+                f"{name} marks the channels {names[index][bad[index].astype(bool)].tolist()} bad, "
+                f"but {estimator} was fitted on them. Mark them bad in both, and fit again."
+            )
+        return index
+
+
+def usual_magnitude(trials: Trials, channels: np.ndarray | slice) -> tuple[float, float]:
+    """The range in which a trial's root mean square usually lies, for `check_unit`."""
+    sizes = _magnitudes(trials, channels)
+    low, high = np.quantile(sizes, [0.05, 0.95]) if len(sizes) else (0, np.inf)
+    return float(low), float(high)
+
+
+def check_unit(
+    trials: Trials,
+    channels: np.ndarray | slice,
+    magnitude: tuple[float, float],
+    estimator: str,
+    name: str = "X",
+    tolerance: float = 10,
+) -> None:
+    """Refuse values that are `tolerance` times larger or smaller than fit's `magnitude`."""
+    if tolerance == np.inf:
+        return
+    sizes, (low, high) = _magnitudes(trials, channels), magnitude
+    if len(sizes) * np.prod(trials.layout.shape) < 16:  # a few values may be anything by chance
+        return
+    if not low / tolerance <= (size := np.median(sizes)) <= high * tolerance:
+        raise ValueError(
+            f"{name} has values of about {size:.2g}, but {estimator} was fitted on values of "
+            f"{low:.2g} to {high:.2g}. Give both in the same unit."
+        )
+
+
+def _magnitudes(trials: Trials, channels: np.ndarray | slice) -> np.ndarray:
+    """The root mean square of a few trials, apart from those that are all 0 or absent."""
+    values = trials.read(sample_rows(len(trials)))
+    values = (values[:, channels] if values.ndim > 1 else values).reshape(len(values), -1)
+    present = np.isfinite(values)
+    squares = np.square(values, dtype=float).sum(axis=1, where=present)
+    return np.sqrt(squares[squares > 0] / present.sum(axis=1)[squares > 0])

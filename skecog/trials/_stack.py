@@ -18,8 +18,9 @@ def stack_subjects(subjects: Mapping[Any, Any]) -> xr.DataArray:
     """Join the trials of several subjects, padding with absent (NaN) channels.
 
     Channels are padded by position. Their names move to the (trial, channel) coordinate
-    ``electrode``, and so do their types, positions and bad marks. Equal stimulus ids mean the
-    same image in all subjects. Trigger channels are left out. Re-reference each subject first.
+    ``electrode``, and so do their other labels, such as types, positions, regions and bad marks.
+    Equal stimulus ids mean the same image in all subjects. Trigger channels are left out.
+    Re-reference each subject first.
 
     Parameters
     ----------
@@ -40,10 +41,10 @@ def stack_subjects(subjects: Mapping[Any, Any]) -> xr.DataArray:
     """
     if not isinstance(subjects, Mapping) or not subjects:
         raise ValueError("subjects must map at least one name to its trials: {'A': trials_a}.")
-    parts = {
-        name: read_trials(X, name=f"Subject {name!r}").without_triggers()
-        for name, X in subjects.items()
-    }
+    parts = {name: read_trials(X, name=f"Subject {name!r}") for name, X in subjects.items()}
+    for name, part in parts.items():
+        kinds = part.layout.kinds(part.values).kinds
+        parts[name] = part.take_channels(np.flatnonzero(kinds != "trigger"))
     for name, part in parts.items():
         _check_alike(name, part, *next(iter(parts.items())))
     lengths = [len(part) for part in parts.values()]
@@ -61,7 +62,11 @@ def stack_subjects(subjects: Mapping[Any, Any]) -> xr.DataArray:
     shared = {name: coord for name, coord in layout.coords.items() if name not in coords}
     # Subjects from different countries keep both values, which NotchFilter will not guess between.
     lines = sorted({f for part in parts.values() if (f := part.layout.attrs.get("line_freq"))})
-    attrs = {"line_freq": lines[0] if len(lines) == 1 else lines} if lines else {}
+    attrs: dict[str, Any] = {"line_freq": lines[0] if len(lines) == 1 else lines} if lines else {}
+    for key in layout.attrs:  # text, such as the record of preprocessing, keeps every version
+        texts = [part.layout.attrs.get(key) for part in parts.values()]
+        if all(isinstance(text, str) for text in texts):
+            attrs[key] = "\n".join(dict.fromkeys("\n".join(map(str, texts)).splitlines()))
     return replace(layout, coords=shared, attrs=attrs, labelled=True).wrap(values, coords)
 
 
@@ -129,11 +134,14 @@ def _tails(stimulus: Any) -> list[str]:
 
 
 def _electrode_coords(parts: list[Trials], width: int) -> dict[str, Any]:
-    padding = {"channel": "", "channel_type": "", "bad": False} | dict.fromkeys("xyz", np.nan)
+    padding = {
+        name: {"b": False, "i": np.nan, "u": np.nan, "f": np.nan}.get(labels.dtype.kind, "")
+        for part in parts
+        for name, (dims, labels) in part.layout.coords.items()
+        if dims == ("channel",)
+    }
     coords = {}
-    for name, fill in padding.items():
-        if name != "channel" and all(part.get(name) is None for part in parts):
-            continue
+    for name, fill in (padding | {"channel": ""}).items():
         table = np.full((len(parts), width), fill, object if fill == "" else type(fill))
         for row, part in zip(table, parts, strict=True):
             labels = part.get(name)
