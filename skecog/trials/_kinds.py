@@ -159,8 +159,9 @@ def find_steps(sample: np.ndarray, sfreq: float | None) -> np.ndarray:
     -----
     A channel jumps in a trial in either of two cases. It stays near two levels that are ten
     standard deviations apart, as a photodiode does. Or it covers most of its height within 4 ms,
-    by 15 times its usual change and only a few times, as a trigger does that has several codes or
-    has been high-pass filtered. The strongest evoked responses are smoother than either.
+    by 15 times its usual change in 50 ms and only a few times, as a trigger does that has several
+    codes or has been high-pass filtered. An evoked response in V1 can be as sharp, but it does not
+    stand so far above the ongoing activity.
 
     An artefact may look the same. So the channel must jump in half of the trials, or at one
     latency in a tenth of them. A channel that never moves but to take a new value is marked too.
@@ -187,7 +188,12 @@ def _jumps_like_a_trigger(x: np.ndarray, lag: int) -> bool:
     low, span = x.min(axis=1), np.ptp(x, axis=1)
     rare = (change > largest[:, None] / 2).sum(axis=1) <= 6 * lag
     height = np.abs(x - np.median(_thinned(x), axis=1, keepdims=True)).max(axis=1)
-    jumps = ((largest > 15 * usual) & (largest > 0.7 * height) & rare) | _has_two_levels(x)
+    # The brain wanders far more in 50 ms than in 4 ms, and a cable's noise does not. A quartile is
+    # taken, as a filtered trigger may be decaying for much of the trial.
+    slow = min(12 * lag, x.shape[1] // 4)
+    wander = np.quantile(_thinned(np.abs(x[:, slow:] - x[:, :-slow])), 0.25, axis=1)
+    calm = largest > 15 * np.maximum(usual, 2 * np.median(wander))
+    jumps = (calm & (largest > 0.7 * height) & rare) | _has_two_levels(x)
     high = (x > (low + span / 2)[:, None])[jumps]
     edges = np.diff(high, axis=1).argmax(axis=1)
     n_locked = (np.abs(edges[:, None] - edges) <= 4 * lag).sum(axis=1).max(initial=0)

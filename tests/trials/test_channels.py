@@ -164,3 +164,9 @@ def test_spectra_are_labelled_and_averaged_by_a_named_coordinate():
     np.testing.assert_allclose(means[0], values[1::2].mean(axis=0))
     with pytest.raises(ValueError, match=r"\['kind'\]"):
         se.average_repeats(spectra, "image")
+
+
+@pytest.mark.parametrize("step", [1, 4, 20])
+def test_the_sharp_responses_of_real_v1_are_no_triggers(data_dir, step):
+    trials = se.datasets.fetch_macaque_v1_lfp(data_home=data_dir).trials[..., ::step]
+    assert not FittedInput.learn(read_trials(trials)).excluded
