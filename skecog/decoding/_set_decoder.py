@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
+from .._saving import State
 from ..nn import ChannelMLP, ChannelTCN, NetworkEstimator, Rows, SetNetwork
 from ._checks import check_labels, check_parameters, check_trials, warn_of_other_units
 from ._classifiers import Linear, log_frequencies
@@ -21,6 +23,16 @@ from ._network import ClassifierNet, Feed, Inputs, infer, network_input
 from ._roster import UNSEEN, Batch, Roster, Source
 from ._splits import Split, inner_splits
 
+_PLAIN = [
+    "classes",
+    "class_weight",
+    "frequencies",
+    "n_features_in",
+    "trial_axes",
+    "input_shape",
+    "n_embedded",
+]
+_NESTED = "roster", "scaling", "linear_path"
 _THESIS: dict[str, Any] = {
     "electrode_embedding": False,
     "linear_path": False,
@@ -127,7 +139,6 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
     True
     """
 
-    _saved_types = (Roster, Scaling, LinearPath, SubjectModel, Linear)
     n_features_in_: int
 
     def __init__(
@@ -419,6 +430,25 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
     def _network_evidence(self, source: Source, rows: np.ndarray, scaling: Scaling) -> np.ndarray:
         logits = self._run_network(source, rows, scaling)
         return np.vstack([np.empty((0, len(self.classes_))), *logits]) - self.frequencies_
+
+    def _get_state(self) -> State:
+        state = super()._get_state() | {key: getattr(self, f"{key}_") for key in _PLAIN}
+        return state | {key: asdict(getattr(self, f"{key}_")) for key in _NESTED}
+
+    def _set_state(self, state: State) -> None:
+        vars(self).update({f"{key}_": state[key] for key in _PLAIN})
+        self.roster_, self.scaling_ = Roster(**state["roster"]), Scaling(**state["scaling"])
+        self.linear_path_ = LinearPath(**state["linear_path"])
+        for subject, model in self.linear_path_.subjects.items():
+            linear = {view: Linear(**fields) for view, fields in model["linear"].items()}
+            self.linear_path_.subjects[subject] = SubjectModel(**model | {"linear": linear})
+        super()._set_state(state)
+
+    @classmethod
+    def _migrate(cls, old: State) -> State:
+        return super()._migrate(old) | {
+            key: old["fitted"][f"{key}_"] for key in (*_PLAIN, *_NESTED)
+        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

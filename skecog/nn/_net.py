@@ -1,24 +1,107 @@
-"""The skorch net that trains every skecog network."""
+"""The skorch net that trains every skecog network, and the batches that it is fed."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import skorch
 import torch
+from numpy.typing import ArrayLike
 from skorch.callbacks import EarlyStopping, EpochTimer
 from skorch.history import History
+from skorch.utils import multi_indexing
 from tqdm.auto import tqdm
 
-from .._parallel import blas_threads
-from ._batches import Batches, Rows
-from ._runtime import seeded
-from ._storage import read_state, write_state
+from .._saving import read_state, write_state
 
 _BAR_DELAY = 3  # seconds, so that quick fits print nothing
+_NO_BEST = {"epoch": 0, "loss": math.inf, "weights": None}
+_GENERATORS_IN_USE = threading.RLock()
+
+
+@contextmanager
+def seeded(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
+    """Seed torch within the block, and then put its generators back as they were.
+
+    All threads share those generators, so seeded blocks in several threads run one at a time.
+
+    Parameters
+    ----------
+    seed : int
+        The seed.
+    device : str or torch.device, default="cpu"
+        Where random numbers are drawn besides the CPU. No other kind of device is touched.
+
+    Yields
+    ------
+    None
+        Nothing.
+
+    Examples
+    --------
+    >>> with seeded(0):
+    ...     first = torch.rand(1)
+    >>> with seeded(0):
+    ...     torch.equal(torch.rand(1), first)
+    True
+    """
+    kind = torch.device(device).type
+    others = [] if kind == "cpu" else range(torch.get_device_module(kind).device_count())
+    with _GENERATORS_IN_USE, torch.random.fork_rng(others, device_type=kind):
+        (torch.manual_seed if others else torch.default_generator.manual_seed)(seed)
+        yield
+
+
+class Rows(torch.utils.data.Dataset):
+    """Some rows of a data set, which are read only when a batch needs them.
+
+    Parameters
+    ----------
+    load : callable
+        ``load(rows)`` returns ``(inputs, targets)`` for an increasing array of row numbers.
+        Each is an array, a tensor, or a dict of them (passed to the module by keyword).
+    rows : array of int
+        The rows that belong to this set.
+
+    Examples
+    --------
+    >>> X, y = np.arange(10.0), np.arange(10)
+    >>> Rows(lambda rows: (X[rows], y[rows]), [2, 5, 7]).batch(np.array([2, 0]))
+    (array([2., 7.]), array([2, 7]))
+    """
+
+    def __init__(self, load: Callable[[np.ndarray], tuple[Any, Any]], rows: ArrayLike) -> None:
+        self.load = load
+        self.rows = np.asarray(rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, position: int) -> Any:
+        return tuple(multi_indexing(part, 0) for part in self.batch(np.array([position])))
+
+    def batch(self, positions: np.ndarray) -> tuple[Any, Any]:
+        """Load the rows at `positions`, in file order."""
+        return self.load(np.sort(self.rows[positions]))
+
+
+class Batches:
+    """Batches of nearly equal size, so that no last batch of one trial upsets training."""
+
+    def __init__(self, dataset: Rows, batch_size: int, shuffle: bool = False) -> None:
+        self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.dataset) / self.batch_size)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        n = len(self.dataset)
+        order = torch.randperm(n).numpy() if self.shuffle else np.arange(n)
+        return map(self.dataset.batch, np.array_split(order, len(self)))
 
 
 class Net(skorch.NeuralNet):
@@ -37,6 +120,8 @@ class Net(skorch.NeuralNet):
         The loss.
     patience : int, optional
         Stop after this many epochs without a lower ``valid_loss``.
+    min_epochs : int, default=0
+        The weights of earlier epochs cannot be kept, and `patience` counts from this one.
     keep_initial : bool, default=False
         Let the untrained weights compete for the lowest ``valid_loss``.
     schedule : callable, optional
@@ -55,10 +140,11 @@ class Net(skorch.NeuralNet):
 
     def __init__(
         self,
-        module: Any,
-        criterion: Any,
+        module: torch.nn.Module,
+        criterion: torch.nn.Module | type[torch.nn.Module],
         *,
         patience: int | None = None,
+        min_epochs: int = 0,
         keep_initial: bool = False,
         schedule: Callable[[int], float] | None = None,
         **settings: Any,
@@ -66,12 +152,21 @@ class Net(skorch.NeuralNet):
         loading = {"iterator_train": Batches, "iterator_valid": Batches, "train_split": None}
         super().__init__(module, criterion, **{**loading, **settings}, iterator_train__shuffle=True)
         self.patience = patience
+        self.min_epochs = min_epochs
         self.keep_initial = keep_initial
         self.schedule = schedule
 
     def get_default_callbacks(self) -> list[Any]:
         """Only the timer: the net averages its own losses and draws its own progress bar."""
         return [("epoch_timer", EpochTimer())]
+
+    def modules(self) -> dict[str, torch.nn.Module]:
+        """The initialised modules that learn, by the name of their attribute."""
+        return self._parts(torch.nn.Module)
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        """The initialised optimisers, by the name of their attribute."""
+        return self._parts(torch.optim.Optimizer)
 
     def autocast(self) -> AbstractContextManager[Any]:
         """Mixed precision on CUDA. bfloat16 has float32's range, so no loss scaling is needed."""
@@ -87,7 +182,7 @@ class Net(skorch.NeuralNet):
 
     def run(
         self, train: Rows, valid: Rows | None, *, seed: int, checkpoint: Path | None = None
-    ) -> "Net":
+    ) -> Self:
         """Train, and leave the best weights in ``module_``.
 
         Parameters
@@ -104,10 +199,9 @@ class Net(skorch.NeuralNet):
         Net
             This net.
         """
-        # NumPy's idle threads keep spinning after a batch is loaded, and would slow torch's.
-        with seeded(seed), blas_threads(1):
+        with seeded(seed, self.device):
             self.initialize()
-            self.best_: dict[str, Any] = {"epoch": 0, "loss": math.inf, "weights": None}
+            self.best_: dict[str, Any] = dict(_NO_BEST)
             if checkpoint is not None and checkpoint.exists():
                 self._resume(checkpoint)
             elif self.keep_initial and valid is not None:
@@ -162,38 +256,31 @@ class Net(skorch.NeuralNet):
     def _run_epochs(
         self, train: Rows, valid: Rows | None, seed: int, checkpoint: Path | None
     ) -> None:
-        datasets = {"dataset_train": train, "dataset_valid": valid}
         done = len(self.history)
         shown = {"unit": "epoch", "delay": _BAR_DELAY, "disable": not self.verbose}
         with tqdm(desc="Network", total=self.max_epochs, initial=done, **shown) as bar:
             for epoch in range(done, self.max_epochs):
-                if valid is not None and epoch - self.best_["epoch"] >= (self.patience or math.inf):
+                waited = epoch - max(self.best_["epoch"], self.min_epochs)
+                if valid is not None and waited >= (self.patience or math.inf):
                     break
-                # A seed per epoch makes a resumed run equal to an unbroken one.
-                torch.manual_seed(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
                 self._set_learning_rates(epoch)
-                self.notify("on_epoch_begin", **datasets)
-                self._run_batches(train, "train", self.train_step)
-                if valid is not None:
-                    self._run_batches(valid, "valid", self.validation_step)
-                self.notify("on_epoch_end", **datasets)
+                # A seed per epoch makes a resumed run equal to an unbroken one.
+                (own_seed,) = np.random.SeedSequence([seed, epoch]).generate_state(1).tolist()
+                with seeded(own_seed, self.device):
+                    self._run_epoch(train, valid)
                 if checkpoint is not None:
                     self._write_checkpoint(checkpoint)
                 losses = {k: v for k, v in self.history[-1].items() if k.endswith("loss")}
                 bar.set_postfix(losses, refresh=False)
                 bar.update()
 
-    def _run_batches(self, rows: Rows, prefix: str, step: Callable[[Any], Any]) -> None:
-        """Load each batch before asking for the last one's loss, which waits for a GPU."""
-        batches = iter(self.get_iterator(rows, prefix == "train"))
-        ahead = [next(batches)]
-
-        def step_and_load(batch: Any) -> Any:
-            result = step(batch)
-            ahead.append(next(batches, None))
-            return result
-
-        self.run_single_epoch(iter(ahead.pop, None), prefix == "train", prefix, step_and_load)
+    def _run_epoch(self, train: Rows, valid: Rows | None) -> None:
+        self.notify("on_epoch_begin", dataset_train=train, dataset_valid=valid)
+        self.run_single_epoch(self.get_iterator(train, True), True, "train", self.train_step)
+        if valid is not None:
+            batches = self.get_iterator(valid, False)
+            self.run_single_epoch(batches, False, "valid", self.validation_step)
+        self.notify("on_epoch_end", dataset_train=train, dataset_valid=valid)
 
     def _initial_loss(self, valid: Rows) -> float:
         batches = self.get_iterator(valid, False)
@@ -203,7 +290,7 @@ class Net(skorch.NeuralNet):
         return sum(loss * size for loss, size in steps) / len(valid)
 
     def _keep_if_best(self, loss: float) -> bool:
-        if loss >= self.best_["loss"]:
+        if loss >= self.best_["loss"] or len(self.history) < self.min_epochs:
             return False
         weights = {name: tensor.clone() for name, tensor in self.module_.state_dict().items()}
         self.best_ = {"epoch": len(self.history), "loss": loss, "weights": weights}
@@ -222,7 +309,7 @@ class Net(skorch.NeuralNet):
     def _set_learning_rates(self, epoch: int) -> None:
         if self.schedule is None:
             return
-        for optimizer in self._parts(torch.optim.Optimizer).values():
+        for optimizer in self.optimizers().values():
             for group in optimizer.param_groups:
                 group["lr"] = group.setdefault("initial_lr", group["lr"]) * self.schedule(epoch)
 
@@ -231,16 +318,34 @@ class Net(skorch.NeuralNet):
 
     def _write_checkpoint(self, path: Path) -> None:
         parts = self._parts(torch.nn.Module, torch.optim.Optimizer)
-        state = {name: part.state_dict() for name, part in parts.items()}
-        write_state(path, "checkpoint", (state, self.best_, self._epoch_rows()))
+        state = {name: part.state_dict() for name, part in parts.items()} | {"best": self.best_}
+        arrays = _convert(state, torch.Tensor, lambda tensor: tensor.cpu().numpy())
+        write_state(path, "checkpoint", arrays | {"history": self._epoch_rows()})
 
     def _resume(self, path: Path) -> None:
-        state, self.best_, rows = read_state(path, "checkpoint")
-        if len(rows) > self.max_epochs:
+        version, state = read_state(path, "checkpoint")
+        if version == 1:  # It has no checksum, and training afresh gives the same model.
+            return
+        self.history = History(state.pop("history"))
+        if len(self.history) > self.max_epochs:
             raise ValueError(
                 f"max_epochs={self.max_epochs}, but the checkpoint {path} has trained for "
-                f"{len(rows)}. Raise max_epochs, or pass another checkpoint folder."
+                f"{len(self.history)}. Raise max_epochs, or pass another checkpoint folder."
             )
+        state = _convert(state, np.ndarray, torch.tensor)
         for name, part in self._parts(torch.nn.Module, torch.optim.Optimizer).items():
             part.load_state_dict(state[name])
-        self.history = History(rows)
+        # Fused Adam walks raw memory, so its moments need the memory layout of their weights.
+        for optimizer in self.optimizers().values():
+            for weight, moments in optimizer.state.items():
+                for name in moments.keys() & {"exp_avg", "exp_avg_sq"}:
+                    moments[name] = torch.empty_like(weight).copy_(moments[name])
+        if state["best"]["epoch"] >= self.min_epochs:  # which may have risen with max_epochs
+            self.best_ = state["best"]
+
+
+def _convert(tree: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """Nested dicts, with `convert` applied to each value of this `kind`."""
+    if isinstance(tree, dict):
+        return {key: _convert(value, kind, convert) for key, value in tree.items()}
+    return convert(tree) if isinstance(tree, kind) else tree

@@ -16,6 +16,7 @@ from skorch.callbacks import Callback, EpochScoring
 import skecog as se
 from benchmarks.plain_decoder import PlainPredictor
 from skecog.decoding import _network
+from tests.decoding import format_1
 from tests.decoding.planted import CLASSES, stack, subject
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "set_decoder_v1.safetensors"
@@ -315,6 +316,16 @@ def test_a_file_of_format_1_still_predicts_and_adapts():
     assert_allclose(np.hstack(known_and_unseen), np.loadtxt(FIXTURE.with_suffix(".txt")), atol=1e-5)
     new = subject(4, 3, n_times=32, name="C")
     assert decoder.adapt(new[:30], new.label[:30]).score(new[30:], new.label[30:]) > 0.9
+
+
+@pytest.mark.parametrize("name", format_1.SETTINGS)
+def test_format_1_gives_its_predictions_and_can_be_saved_again(name, tmp_path):
+    old = se.SetDecoder.load(format_1.FOLDER / f"{name}.safetensors")
+    old.save(tmp_path / "new")
+    with np.load(format_1.FOLDER / "probabilities.npz") as expected:
+        for decoder in old, se.SetDecoder.load(tmp_path / "new"):
+            assert_allclose(format_1.probabilities(name, decoder), expected[name], atol=1e-5)
+            assert decoder.best_epoch_ == decoder.history_["valid_loss"].idxmin()
 
 
 def test_an_interrupted_fit_resumes_to_the_same_decoder(tmp_path):

@@ -1,15 +1,13 @@
 import pickle
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from sklearn.exceptions import NotFittedError
 from skorch.callbacks import Callback, EarlyStopping
 
 from skecog.nn import Net, NetworkEstimator, Rows
-from skecog.nn._storage import read_state, write_state
 
 
 class TwoPlayerNet(Net):
@@ -39,6 +37,7 @@ class Regressor(NetworkEstimator):
         self,
         lr=0.03,
         patience=None,
+        min_epochs=0,
         keep_initial=False,
         max_epochs=6,
         batch_size=16,
@@ -53,6 +52,13 @@ class Regressor(NetworkEstimator):
     def _build_module(self):
         return torch.nn.Sequential(torch.nn.Dropout(0.1), torch.nn.Linear(self.n_features_in_, 1))
 
+    def _get_state(self):
+        return super()._get_state() | {"n_features": self.n_features_in_}
+
+    def _set_state(self, state):
+        self.n_features_in_ = state["n_features"]
+        super()._set_state(state)
+
     def fit(self, X, y):
         seed = self._begin_fit()
         self.n_features_in_ = X.shape[1]
@@ -62,6 +68,7 @@ class Regressor(NetworkEstimator):
             torch.nn.MSELoss,
             lr=self.lr,
             patience=self.patience,
+            min_epochs=self.min_epochs,
             keep_initial=self.keep_initial,
             schedule=lambda epoch: 0.9**epoch,
         )
@@ -190,46 +197,43 @@ def test_only_long_verbose_fits_show_a_progress_bar(data, capsys, monkeypatch):
     assert "6/6" in capsys.readouterr().err
 
 
-@dataclass
-class Pair:
-    left: object
-    right: object
+def test_patience_counts_from_min_epochs(data):
+    X, y = data
+    y[:20] *= -5  # every epoch is worse than the last
+    model = Regressor(patience=2, min_epochs=5, max_epochs=50).fit(X, y)
+    assert (model.best_epoch_, len(model.history_)) == (5, 7)
 
 
-def test_state_round_trips(tmp_path):
-    state = {
-        ("a", 1): [None, True, 1.5, "tensor", ["tensor", "0"]],
-        2: np.array([["x", "yz"]]),
-        3: np.array(["a", 1, None], dtype=object),
-        4: np.arange(6, dtype="int16").reshape(2, 3)[:, ::-1],
-        5: np.array(["2020-01-02"], dtype="datetime64[ns]"),
-    }
-    write_state(tmp_path / "state", "thing", Pair(state, ()))
-    loaded = read_state(tmp_path / "state", "thing", [Pair])
-    np.testing.assert_equal(loaded.left, state)
-    assert [loaded.left[key].dtype for key in (2, 3, 4, 5)] == [
-        state[k].dtype for k in (2, 3, 4, 5)
-    ]
-    assert loaded.right == ()
+def test_a_seed_gives_one_result_in_threads(data):
+    def predictions(seed):
+        return Regressor(random_state=seed).fit(*data).predict(data[0])
+
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(predictions, range(3)))
+    np.testing.assert_array_equal(together, [predictions(seed) for seed in range(3)])
 
 
-@pytest.mark.parametrize(
-    ("metadata", "message"),
-    [
-        (None, "not written by skecog"),
-        ({"skecog_format": "99"}, "Upgrade"),
-        ({"skecog_format": "1", "kind": "Other"}, "holds a Other"),
-    ],
-)
-def test_foreign_files_are_refused(tmp_path, metadata, message):
-    safetensors.torch.save_file({}, tmp_path / "file", metadata)
-    with pytest.raises(ValueError, match=message):
-        Regressor.load(tmp_path / "file")
+def test_the_cpu_never_touches_a_gpu_with_a_broken_driver(data, monkeypatch):
+    def broken(*args):
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for name in ("get_rng_state", "manual_seed_all", "init"):
+        monkeypatch.setattr(torch.cuda, name, broken)
+    assert len(Regressor(device="cpu").fit(*data).history_) == 6
 
 
-def test_a_truncated_file_is_refused(data, tmp_path):
-    path = tmp_path / "model"
-    Regressor().fit(*data).save(path)
-    path.write_bytes(path.read_bytes()[:-4])
+def test_the_file_holds_the_parameters_of_the_fit(data, tmp_path):
+    Regressor(lr=0.01).fit(*data).set_params(lr=5, verbose=True).save(tmp_path / "model")
+    loaded = Regressor.load(tmp_path / "model")
+    assert (loaded.lr, loaded.verbose) == (0.01, True)
+
+
+def test_a_damaged_checkpoint_is_refused(data, tmp_path):
+    model = Regressor(checkpoint=tmp_path).fit(*data)
+    (path,) = tmp_path.iterdir()
+    content = bytearray(path.read_bytes())
+    content[-3] ^= 1
+    path.write_bytes(content)
     with pytest.raises(ValueError, match="damaged"):
-        Regressor.load(path)
+        model.fit(*data)
