@@ -1,5 +1,6 @@
 """A permutation test whose null keeps repeats, blocks and subjects as they are."""
 
+import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
@@ -8,29 +9,28 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from joblib import parallel_config
-from sklearn import config_context
-from sklearn.base import is_classifier
-from sklearn.model_selection import check_cv
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.model_selection import check_cv, cross_val_score
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._parallel import on_cluster, receive, share
 from .._parameters import count
 from ..trials import unwrap
-from ._design import n_rows
-from ._exchange import Exchange, plan_exchange
-from ._runs import RunKFold
-from ._scoring import CrossValidation
-from ._stimuli import StimulusKFold
+from ._exchange import Exchangeability
+from ._labels import find_classes, find_codes, is_constant, lone_classes, n_rows
+from ._repeats import content_groups
+from ._splits import RunKFold, StimulusKFold
 
 
 def stimulus_permutation_test_score(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: Any,
     y: Any,
     *,
-    groups: Any = None,
-    blocks: Any = None,
+    groups: ArrayLike | None = None,
+    blocks: ArrayLike | None = None,
     cv: Any = None,
     n_permutations: int = 100,
     n_jobs: int | None = None,
@@ -45,11 +45,11 @@ def stimulus_permutation_test_score(
     The call and result are those of scikit-learn's ``permutation_test_score``, with
     ``p = (1 + number of permutations that score as well) / (1 + n_permutations)``.
 
-    All repeats of a stimulus get the same new label, in every subject. A stimulus trades only
-    with stimuli that the same subjects saw, so each subject keeps its class proportions. For an
-    encoder, whose `y` differs between repeats, the images or features in `X` trade places
-    instead. Where each run has a single label, whole runs are permuted; where each run has
-    stimuli of its own, they stay in it.
+    All repeats of a stimulus get the same new label, in every subject. For an encoder, whose `y`
+    differs between repeats, the images or features in `X` trade places instead. What may trade
+    with what follows from the trials' ``stimulus``, ``subject``, ``run`` and ``onset``: see
+    `Exchangeability`. Labels that were given to whole runs or stretches of time are permuted in
+    those blocks. A warning says so where the design leaves part of an effect untested.
 
     Parameters
     ----------
@@ -114,9 +114,9 @@ def stimulus_permutation_test_score(
     cv = check_cv(cv)
     ids = (params or {}).get("groups") if groups is None else groups  # as metadata routing has it
     next(iter(cv.split(X, y, ids)))  # the splitter's own complaints are the clearer ones
-    exchange = plan_exchange(X, y, ids, blocks, isinstance(cv, RunKFold), match_repeats)
-    validation = CrossValidation.plan(estimator, cv, scoring, groups, params or {})
-    test = share(_Test(validation, X, y, exchange))
+    exchange, moves_X = _plan(estimator, X, y, ids, blocks, isinstance(cv, RunKFold), match_repeats)
+    options = {"cv": cv, "scoring": scoring, "groups": groups, "params": params}
+    test = share(_Test(estimator, X, y, exchange, moves_X, options))
 
     seeds = check_random_state(random_state).randint(2**31, size=n_permutations)
     run = Parallel(n_jobs=n_jobs, verbose=verbose)
@@ -132,14 +132,59 @@ def stimulus_permutation_test_score(
     return float(score), null, float((as_good + 1) / (n_permutations + 1))
 
 
+def _plan(
+    estimator: BaseEstimator,
+    X: Any,
+    y: Any,
+    groups: ArrayLike | None,
+    blocks: ArrayLike | None,
+    by_run: bool,
+    match_repeats: bool,
+) -> tuple[Exchangeability, bool]:
+    """What may be exchanged, and whether `X` moves or `y`. With `by_run`, groups are runs."""
+    runs, groups = (groups, None) if by_run else (None, groups)
+    stimuli = find_codes("stimulus", X, y, groups)
+    moves_X = not is_classifier(estimator) and _is_encoder(X, y, stimuli)
+    trials, shown = (y, X) if moves_X else (X, y)
+    exchange = Exchangeability.from_trials(
+        trials, shown, groups=groups, runs=runs, blocks=blocks, match_repeats=match_repeats
+    )
+    if stimuli is None and blocks is None and find_codes("run", X, y, runs) is None:
+        raise ValueError(
+            "No stimulus ids were found, so it is not known what to permute. Pass groups=, or "
+            "label the trials with as_trials(..., stimulus=ids). Where labels were given to "
+            "blocks of trials, pass each trial's block as blocks=."
+        )
+    classes = find_classes(y, n_rows(y)) if is_classifier(estimator) else None
+    if classes is not None and lone_classes(classes, exchange.units).all():
+        raise ValueError(
+            "Each class is a single stimulus or block, so permuting them would only rename the "
+            "classes. To permute single trials, drop the stimulus ids and pass cv=RunKFold() "
+            "with each trial's run."
+        )
+    exchange.check_something_moves(shown)
+    for note in exchange.notes:
+        warnings.warn(note, stacklevel=3)
+    return exchange, moves_X
+
+
+def _is_encoder(X: Any, y: Any, stimuli: np.ndarray | None) -> bool:
+    """Whether `X` describes the stimuli and `y` holds the responses."""
+    if stimuli is None or stimuli.max() + 1 == len(stimuli):
+        return isinstance(y, xr.DataArray) and not isinstance(X, xr.DataArray)
+    return is_constant(content_groups(X), stimuli) and not is_constant(content_groups(y), stimuli)
+
+
 @dataclass(frozen=True)
 class _Test:
     """All that the permutations have in common."""
 
-    validation: CrossValidation
+    estimator: BaseEstimator
     X: Any
     y: Any
-    exchange: Exchange
+    exchange: Exchangeability
+    moves_X: bool
+    options: dict[str, Any]  # for cross_val_score
 
 
 def _score(shared: Any, seed: int | None) -> float:
@@ -147,13 +192,10 @@ def _score(shared: Any, seed: int | None) -> float:
     X, y = test.X, test.y
     if seed is not None:
         donors = test.exchange.draw(np.random.default_rng(seed))
-        X, y = (_move(X, donors), y) if test.exchange.moves_X else (X, _move(y, donors))
-    with (
-        # On a cluster an inner search's folds would become tasks, each sending the data again.
-        parallel_config(backend="sequential") if on_cluster() else nullcontext(),
-        config_context(skip_parameter_validation=seed is not None),  # once is enough
-    ):
-        return test.validation.score(X, y)
+        X, y = (_move(X, donors), y) if test.moves_X else (X, _move(y, donors))
+    # On a cluster the folds would become tasks, each of which would send the data again.
+    with parallel_config(backend="sequential") if on_cluster() else nullcontext():
+        return cross_val_score(test.estimator, X, y, error_score="raise", **test.options).mean()
 
 
 def _move(array: Any, donors: np.ndarray) -> Any:

@@ -132,7 +132,7 @@ def test_the_score_is_that_of_cross_val_score_with_weights_and_a_kernel(routing)
 @pytest.mark.parametrize("scoring", [["r2"], lambda model, X, y: np.ones(2)])
 def test_several_scores_are_refused_and_not_averaged(scoring):
     X = np.random.default_rng(0).normal(size=(20, 2))
-    with pytest.raises(ValueError, match="one number"):
+    with pytest.raises(ValueError, match="scoring"):
         stimulus_permutation_test_score(Ridge(), X, X[:, 0], groups=range(20), scoring=scoring)
 
 

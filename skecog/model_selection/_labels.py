@@ -1,4 +1,8 @@
-"""Read the design of an experiment (stimuli, runs, subjects, classes) as integer codes."""
+"""Read the trials' labels (stimuli, runs, subjects, classes) as integer codes from 0.
+
+A *unit* is a set of trials that a split or a permutation keeps together, such as the repeats of a
+stimulus or the trials of a run.
+"""
 
 import os
 from typing import Any
@@ -50,6 +54,12 @@ def find_subjects(X: Any, y: Any) -> np.ndarray:
     return np.zeros(n_rows(X), dtype=int) if subjects is None else subjects
 
 
+def find_runs(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
+    """Codes of the runs. Two subjects' runs differ even if they have the same name."""
+    runs = find_codes("run", X, y, groups)
+    return None if runs is None else cross(find_subjects(X, y), runs)
+
+
 def find_classes(y: Any, n: int) -> np.ndarray | None:
     """Codes of `y` if it can be class labels: one name or whole number per trial."""
     if y is None or (isinstance(y, list | tuple) and not np.isscalar(y[0])):
@@ -83,8 +93,8 @@ def link(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1][first].astype(int)
 
 
-def count(units: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pairs of unit and code that occur, in order, and the trials of each."""
+def pair_counts(units: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs of unit and code that occur, in order, and how many trials have each."""
     n_codes = codes.max() + 1
     pairs, trials = np.unique(units * n_codes + codes, return_counts=True)
     return *np.divmod(pairs, n_codes), trials
@@ -92,12 +102,9 @@ def count(units: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray,
 
 def membership(units: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """For each unit, a code of the set of `codes` (subjects, say) that its trials have."""
-    units, codes, _ = count(units, codes)
-    # Sums of random 64-bit words, which wrap around: equal only for equal sets.
-    words = np.random.default_rng(0).integers(2**64, size=codes.max() + 1, dtype=np.uint64)
-    sums = np.zeros(units[-1] + 1, dtype=np.uint64)
-    np.add.at(sums, units, words[codes])
-    return pd.factorize(sums)[0]
+    units, codes, _ = pair_counts(units, codes)
+    sets = np.split(codes, first_trials(units)[1:])
+    return pd.factorize(np.array([found.tobytes() for found in sets], dtype=object))[0]
 
 
 def first_trials(units: np.ndarray) -> np.ndarray:
@@ -112,4 +119,11 @@ def is_constant(codes: np.ndarray, units: np.ndarray) -> bool:
 
 def lone_classes(classes: np.ndarray, units: np.ndarray) -> np.ndarray:
     """A mask of the classes whose trials all belong to one unit."""
-    return np.bincount(count(units, classes)[1]) == 1
+    return np.bincount(pair_counts(units, classes)[1]) == 1
+
+
+def one_stimulus_per_class(classes: np.ndarray, stimuli: np.ndarray) -> bool:
+    """Whether the task is to tell known stimuli apart, so that none can be held out."""
+    return bool(
+        (~lone_classes(classes, stimuli)).sum() < 2 and lone_classes(classes, stimuli).any()
+    )
