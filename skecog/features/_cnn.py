@@ -1,29 +1,27 @@
 """The transformer from images to a network's activations."""
 
-import difflib
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from numpy.typing import ArrayLike
 
-from skecog.images import Images, as_size, read_images
-
-from .._device import pick_device
-from .._parameters import count, one_of, within
+from .._parameters import one_of, within
+from ..images import as_size
+from ._base import ImageFeatures
 from ._cache import FeatureCache, default_folder
-from ._extract import Extraction
-from ._network import Network, Pretrained, Settings, from_module
+from ._network import NamedNetwork, Network, Scaling, Settings, from_module
 from ._weights import full_name
 
+# A VGG's own submodules, which can be asked for instead of the paper's names.
+_VGG_PARTS = "features|avgpool|classifier|pre_logits|head|output"
 
-class CNNFeatures(TransformerMixin, BaseEstimator):
+
+class CNNFeatures(ImageFeatures):
     """Activations of a pretrained image network, averaged over space.
 
     Each whole image is resized, not cropped. One pass gives all the layers asked for and stops
@@ -48,8 +46,8 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
         A torch device. ``"auto"`` takes a GPU if there is one.
     cache : bool or path, default=True
         Whether, or where, to keep activations on disk. ``True`` means the folder in
-        ``SKECOG_CACHE``, or else the user's cache folder. In a search over `layers` the first pass
-        runs to the network's end, so that it is the only one.
+        ``SKECOG_CACHE``, or else the user's cache folder. A search over `layers` needs at most
+        two passes over each image. A module that branches on its activations is not cached.
     cache_size : float, default=10
         Gigabytes beyond which the entries longest unused are deleted.
     weights : path, optional
@@ -69,7 +67,9 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     layer_slices_ : dict of str to slice
-        Each layer's columns, which run over (channel, row, column).
+        Each layer's columns.
+    layer_shapes_ : dict of str to tuple of int
+        The shape over which those columns run: (channels, rows, columns), or (units,).
     image_size_ : (int, int)
         The network's input height and width.
     n_features_in_ : int
@@ -86,8 +86,6 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
     slice(16, 40, None)
     """
 
-    _searching = False
-
     def __init__(
         self,
         model: str | torch.nn.Module = "vgg16",
@@ -100,7 +98,7 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
         cache: bool | str | os.PathLike[str] = True,
         cache_size: float = 10,
         weights: str | os.PathLike[str] | None = None,
-        normalize: Any = "auto",
+        normalize: str | tuple[ArrayLike, ArrayLike] | None = "auto",
         image_shape: Sequence[int] | None = None,
         value_range: tuple[float, float] | None = (0, 1),
         batch_size: int = 16,
@@ -121,132 +119,11 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
         self.batch_size = batch_size
         self.verbose = verbose
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters.
-
-        Parameters
-        ----------
-        **params : dict
-            New values. Searches set `layers` this way, which tells the cache to expect others.
-
-        Returns
-        -------
-        self
-        """
-        if "layers" in params and str(params["layers"]) != str(self.layers):
-            self._searching = True
-        return super().set_params(**params)
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the images and settings, and load the network.
-
-        Parameters
-        ----------
-        X : images
-            An array ``(n, H, W[, C])``, or a sequence of paths or PIL images of any sizes.
-        y : ignored
-
-        Returns
-        -------
-        self
-        """
-        self._check_params()
-        self._read(X, reset=True)
-        source = self._source()
-        network = source.load()
-        self.layer_slices_, start = {}, 0
-        for name in self._layer_names(network):
-            self.layer_slices_[name] = slice(start, start + network.width(name, self.pool_size))
-            start = self.layer_slices_[name].stop
-        self.image_size_ = network.size
-        self._extraction = Extraction(source, network.weights, self.layer_slices_, self.pool_size)
-        return self
-
-    def transform(self, X: Any) -> np.ndarray:
-        """Compute the activations.
-
-        Parameters
-        ----------
-        X : images
-            As in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n, features)
-            float32, with the layers side by side.
-        """
-        check_is_fitted(self)
-        return self._extraction.run(
-            self._read(X, reset=False),
-            self._open_cache(),
-            batch_size=self.batch_size,
-            searching=self._searching,
-            verbose=self.verbose,
-        )
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Compute the activations differentiably, without resizing or caching.
-
-        Parameters
-        ----------
-        pixels : Tensor of shape (n, 1 or 3, H, W)
-            Images in 0..1. At `image_size_`, the result is that of `transform`.
-
-        Returns
-        -------
-        Tensor of shape (n, features)
-            On the network's device.
-        """
-        check_is_fitted(self)
-        layers, plan = list(self.layer_slices_), self._extraction
-        found = plan.network().activations(pixels, layers, plan.pool_size)
-        return torch.cat([found[name] for name in layers], dim=1)
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Name each column by its layer and its number there.
-
-        Parameters
-        ----------
-        input_features : ignored
-
-        Returns
-        -------
-        ndarray of str
-            Such as ``"conv1_1:0"``.
-        """
-        check_is_fitted(self)
-        widths = {name: part.stop - part.start for name, part in self.layer_slices_.items()}
-        return np.array([f"{name}:{i}" for name in widths for i in range(widths[name])], object)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags
-
-    def _read(self, X: Any, reset: bool) -> Images:
-        images = read_images(X, image_shape=self.image_shape, value_range=self.value_range)
-        if images is X:  # another estimator has checked them
-            return images
-        if images.row_shape == ():
-            raise ValueError("Expected images, but got a 1-D array. Reshape your data to (n, -1).")
-        if images.row_shape and len(images.row_shape) == 1:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        elif reset and hasattr(self, "n_features_in_"):
-            del self.n_features_in_
-        return images
-
-    def _check_params(self) -> None:
-        pick_device(self.device or "cpu")
-        count("batch_size", self.batch_size)
-        if self.pool_size is not None:
-            count("pool_size", self.pool_size)
+    def _loader(self) -> Network | NamedNetwork:
         one_of("precision", self.precision, ("float32", "bfloat16"))
         if not isinstance(self.cache, bool | str | os.PathLike | None):
             raise ValueError(f"cache={self.cache!r} must be True, False or a folder.")
         within("cache_size", self.cache_size, 0, ends="(]")
-
-    def _source(self) -> Network | Pretrained:
         settings = Settings(
             size=None if self.image_size is None else as_size(self.image_size),
             normalize=_as_scaling(self.normalize),
@@ -255,42 +132,29 @@ class CNNFeatures(TransformerMixin, BaseEstimator):
             vgg_names=not any(re.match(_VGG_PARTS, str(name)) for name in np.ravel(self.layers)),
         )
         if isinstance(self.model, str):
-            return Pretrained(full_name(self.model), self.weights, settings)
+            named = NamedNetwork(full_name(self.model), self.weights, settings)
+            return replace(named, weights=named.load().weights)
         if not isinstance(self.model, torch.nn.Module):
             raise ValueError(f"model={self.model!r} must be a timm name or a torch.nn.Module.")
         if self.weights is not None:
             raise ValueError(f"weights={self.weights!r} needs a model's name. Load it yourself.")
         return from_module(self.model, settings)
 
-    def _layer_names(self, network: Network) -> list[str]:
-        names = [str(name) for name in np.ravel(self.layers)]
-        if names == ["all"]:
-            return network.main_layers
-        if not names or len(set(names)) < len(names):
-            raise ValueError(f"layers={self.layers!r} must name one or more layers, each once.")
-        for name in names:
-            if name not in network.shapes:
-                near = difflib.get_close_matches(name, network.shapes)
-                known = ", ".join(dict.fromkeys([*network.main_layers, *near]))
-                raise ValueError(f"layers names {name!r}, which the model lacks. It has {known}.")
-        return names
-
     def _open_cache(self) -> FeatureCache | None:
-        if not self.cache:
+        network = self._extraction.loader.load()
+        key = network.cache_key() if self.cache and isinstance(network, Network) else None
+        if key is None:
             return None
-        folder = default_folder() if self.cache is True else Path(self.cache)
-        setting = f"{self._extraction.network().key} {self._extraction.pool_size}"
-        return FeatureCache(folder, setting, self.cache_size * 1e9)
+        folder = default_folder() if isinstance(self.cache, bool) else Path(self.cache)
+        return FeatureCache(folder, f"{key} {self._extraction.pool_size}", self.cache_size * 1e9)
 
 
-# A VGG's own submodules, which can be asked for instead of the paper's names.
-_VGG_PARTS = "features|avgpool|classifier|pre_logits|head|output"
-
-
-def _as_scaling(normalize: Any) -> Any:
+def _as_scaling(normalize: str | tuple[ArrayLike, ArrayLike] | None) -> Scaling:
     """`normalize`, checked and hashable."""
-    if normalize is None or (isinstance(normalize, str) and normalize == "auto"):
-        return normalize
+    if normalize is None:
+        return None
+    if isinstance(normalize, str) and normalize == "auto":
+        return "auto"
     try:
         mean, std = (np.broadcast_to(np.asarray(values, float), 3) for values in normalize)
     except (TypeError, ValueError):

@@ -1,83 +1,116 @@
-"""Fill a feature matrix from the cache, and from the network for the images that it lacks."""
+"""Fill a feature matrix from the cache, and by computing the images that it lacks."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from typing import Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 from tqdm.auto import tqdm
 
-from skecog._parallel import parallel_map, thread_map
-from skecog.images import Images
-
+from .._memory import check_memory
+from .._parallel import parallel_map, thread_map
+from ..images import Images
 from ._cache import FeatureCache
-from ._network import Network, Pretrained
 
-_CHEAP_PIXELS = 2**16
+_CHEAP_PIXELS = 2**16  # in a batch
 _MAX_SPARE_FEATURES = 2**20  # per image: layers not asked for are kept only while they are small
+
+
+class Extractor(Protocol):
+    """Anything that turns pixels into named layers of features."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The input's height and width."""
+
+    @property
+    def n_channels(self) -> int:
+        """1 for grey input, or 3 for colour."""
+
+    @property
+    def layers(self) -> list[str]:
+        """Every layer that can be read, in the order in which they are computed."""
+
+    @property
+    def main_layers(self) -> list[str]:
+        """The layers that ``"all"`` stands for."""
+
+    def layer_shape(self, layer: str, pool_size: int | None) -> tuple[int, ...]:
+        """(channels, rows, columns) of a map after pooling, or else (units,)."""
+
+    def activations(
+        self, pixels: Tensor, layers: Sequence[str], pool_size: int | None
+    ) -> dict[str, Tensor]:
+        """float32 (n, features) for each layer, from (n, channels, H, W) in 0..1."""
+
+
+class Loader(Protocol):
+    """What a fitted transformer keeps, and sends to a cluster, in place of a large extractor."""
+
+    def load(self) -> Extractor:
+        """The extractor."""
+
+
+def average_maps(output: Tensor, pool_size: int | None) -> Tensor:
+    """Average (n, channels, H, W) to `pool_size` cells a side, and flatten to a float32 copy."""
+    if output.ndim == 4 and pool_size == 1:  # torch's mean would first copy bfloat16 to float32
+        return output.sum((2, 3)).float() / math.prod(output.shape[2:])
+    if output.ndim == 4 and pool_size is not None:
+        output = F.adaptive_avg_pool2d(output, pool_size)
+    return output.flatten(1).to(torch.float32, copy=True)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether torch ran out of memory, which on the CPU is a plain RuntimeError."""
+    return isinstance(error, torch.cuda.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 @dataclass(frozen=True)
 class Extraction:
-    """What to compute for each image."""
+    """What to compute for each image, and in which columns to put it."""
 
-    source: Network | Pretrained
-    weights: str
+    loader: Loader
     slices: dict[str, slice]
     pool_size: int | None
 
-    def network(self) -> Network:
-        """The network, provided that it still has the weights it had in `fit`."""
-        network = self.source.load()
-        if network.weights != self.weights:
-            raise ValueError("The model's weights differ from those seen in fit. Call fit again.")
-        return network
-
     def run(
-        self,
-        images: Images,
-        cache: FeatureCache | None,
-        *,
-        batch_size: int,
-        searching: bool,
-        verbose: bool,
+        self, images: Images, cache: FeatureCache | None, batch_size: int, verbose: bool
     ) -> np.ndarray:
-        """The (n, features) matrix. `searching` says that other layers will be asked for next."""
+        """The (n, features) matrix."""
+        width = max(columns.stop for columns in self.slices.values())
+        remedy = "Pass a smaller pool_size, or fewer layers."
+        check_memory(4 * len(images) * width, f"{len(images)} x {width} features", remedy)
+        out = np.empty((len(images), width), dtype=np.float32)
         rows = defaultdict(list)
         for index, digest in enumerate(images.digests()):
             rows[digest].append(index)
-        width = max(columns.stop for columns in self.slices.values())
-        out = np.empty((len(images), width), dtype=np.float32)
 
-        def fill(digest: str, found: dict[str, np.ndarray]) -> None:
+        def fill(digest: str, found: Mapping[str, np.ndarray]) -> None:
             out[rows[digest]] = np.concatenate([found[name] for name in self.slices])
 
-        def not_cached(digests: Iterable[str]) -> Iterator[str]:
-            for digest in digests:
-                found = cache.read(digest, list(self.slices)) if cache else {}
-                if len(found) == len(self.slices):
-                    fill(digest, found)
-                else:
-                    yield digest
-
-        missing, layers = list(not_cached(rows)), list(self.slices)
+        missing = {}
+        for digest, indices in rows.items():
+            found = cache.read(digest, list(self.slices)) if cache else {}
+            if len(found) == len(self.slices):
+                fill(digest, found)
+            else:
+                missing[digest] = indices[0]
         if not missing:
             return out
-        images.verify(rows[digest][0] for digest in missing)
+        images.verify(missing.values())
+        layers = list(self.slices)
         if cache:
-            # Coming back to an image for a deeper layer is a search too.
-            layers = self._with_spare_layers(searching or any(map(cache.knows, missing)))
-        if cache and searching:
-            # A search's other processes lack the same images. In random orders, and with a second
-            # look at the cache, they share the work.
-            np.random.default_rng().shuffle(missing)
+            # An image that comes back for a deeper layer is likely to come back again, as in a
+            # search over layers. Its second pass runs to the end, and so is its last.
+            layers += self._spare_layers(to_the_end=any(map(cache.knows, missing)))
+        computed = self._compute(images, list(missing.values()), layers, batch_size)
         bar = tqdm(missing, "Features", unit="image", delay=3, disable=None if verbose else True)
-        wanted = ((digest, rows[digest][0]) for digest in not_cached(bar))
-        for digest, found in self._compute(images, wanted, layers, batch_size):
+        for digest, found in zip(bar, computed, strict=True):
             fill(digest, found)
             if cache:
                 cache.write(digest, found)
@@ -85,43 +118,57 @@ class Extraction:
             cache.trim()
         return out
 
-    def _with_spare_layers(self, to_the_end: bool) -> list[str]:
-        """The layers asked for, and the main ones that the same pass can give."""
-        network = self.network()
-        order = list(network.shapes)
+    def _spare_layers(self, to_the_end: bool) -> list[str]:
+        """The main layers that were not asked for, but that the same pass can give."""
+        extractor = self.loader.load()
+        order = extractor.layers
         passed = order if to_the_end else order[: max(map(order.index, self.slices))]
-        spare = [name for name in network.main_layers if name in passed and name not in self.slices]
-        small = sum(network.width(name, self.pool_size) for name in spare) <= _MAX_SPARE_FEATURES
-        return [*self.slices, *spare] if small else list(self.slices)
+        spare = [
+            name for name in extractor.main_layers if name in passed and name not in self.slices
+        ]
+        try:
+            size = sum(math.prod(extractor.layer_shape(name, self.pool_size)) for name in spare)
+        except ValueError:  # one of them cannot be pooled
+            return []
+        return spare if size <= _MAX_SPARE_FEATURES else []
 
     def _compute(
-        self, images: Images, wanted: Iterator[tuple[str, int]], layers: list[str], batch_size: int
-    ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-        """Each layer's activations for each (digest, index) that is `wanted`."""
-        network = self.network()
-        read = partial(images.read, size=network.size, n_channels=network.n_channels)
+        self, images: Images, indices: list[int], layers: list[str], batch_size: int
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Each layer's activations, for one image after another."""
+        extractor = self.loader.load()
 
-        def next_batch() -> dict[str, np.ndarray]:
-            indices = dict(islice(wanted, batch_size))
-            return dict(zip(indices, list(thread_map(read, indices.values())), strict=True))
+        def read(index: int) -> np.ndarray:
+            return images.read(index, extractor.size, extractor.n_channels)
 
-        batches = iter(next_batch, {})
+        batches = (
+            np.stack(list(thread_map(read, indices[start : start + batch_size])))
+            for start in range(0, len(indices), batch_size)
+        )
+        shared = self.loader, layers, self.pool_size, batch_size
         # One batch at a time in this process, since torch already uses every core.
-        for found in parallel_map(partial(self._forward, layers, batch_size), batches, n_jobs=1):
-            yield from found.items()
+        for found in parallel_map(_compute_batch, batches, n_jobs=1, shared=shared):
+            yield from found
 
-    def _forward(
-        self, layers: Sequence[str], batch_size: int, batch: dict[str, np.ndarray]
-    ) -> dict[str, dict[str, np.ndarray]]:
-        network, stack = self.network(), np.stack(list(batch.values()))
-        # torch's kernels, and so its rounding, depend on the batch's size. Where a full batch
-        # costs little, filling it up keeps an image's features independent of its company.
-        if batch_size * math.prod(network.size) <= _CHEAP_PIXELS:
-            stack = np.resize(stack, (batch_size, *stack.shape[1:]))
-        pixels = torch.from_numpy(stack).permute(0, 3, 1, 2)
+
+def _compute_batch(
+    loader: Loader, layers: list[str], pool_size: int | None, batch_size: int, batch: np.ndarray
+) -> list[dict[str, np.ndarray]]:
+    extractor, n_images = loader.load(), len(batch)
+    # torch's kernels, and so its rounding, depend on the batch's size. Where a full batch costs
+    # little, filling it up gives an image the same features whichever others come with it.
+    if batch_size * math.prod(extractor.size) <= _CHEAP_PIXELS:
+        batch = np.resize(batch, (batch_size, *batch.shape[1:]))
+    pixels = torch.from_numpy(batch).permute(0, 3, 1, 2)
+    try:
         with torch.inference_mode():
-            found = network.activations(pixels, layers, self.pool_size)
-        joined = torch.cat(list(found.values()), dim=1).cpu().numpy()  # one wait for a GPU
-        ends = np.cumsum([rows.shape[1] for rows in found.values()])
-        arrays = dict(zip(found, np.split(joined, ends[:-1], axis=1), strict=True))
-        return {key: {name: arrays[name][i] for name in arrays} for i, key in enumerate(batch)}
+            found = extractor.activations(pixels, layers, pool_size)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise MemoryError(
+            f"batch_size={batch_size} images do not fit in the device's memory ({error}). "
+            "Pass a smaller batch_size, or another device."
+        ) from error
+    arrays = {name: rows.cpu().numpy() for name, rows in found.items()}
+    return [{name: arrays[name][index] for name in arrays} for index in range(n_images)]

@@ -1,24 +1,27 @@
-"""A frozen network with its input scaling, its layers' shapes and its identity."""
+"""A frozen network with its input scaling, its layers' axes and its identity."""
 
 import copy
 import hashlib
-import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Literal, Self
 
 import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from .._device import pick_device
+from ._extract import average_maps, is_out_of_memory
+from ._fingerprint import computation_digest, weights_digest
 from ._taps import HookTaps, VGGTaps
-from ._weights import load_pretrained, local_file, weights_digest
+from ._weights import load_pretrained, local_file
+
+Scaling = tuple[tuple[float, ...], tuple[float, ...]] | Literal["auto"] | None
 
 
 @dataclass(frozen=True)
@@ -26,121 +29,126 @@ class Settings:
     """All that decides a network's activations, apart from its weights."""
 
     size: tuple[int, int] | None
-    normalize: Any
+    normalize: Scaling
     precision: str
     device: str
     vgg_names: bool
 
 
 class Network:
-    """Takes over `module`, and gives its layers' pooled activations for images in 0..1."""
+    """Takes over `module`, and gives its layers' pooled activations for images in 0..1.
 
-    def __init__(self, module: nn.Module, settings: Settings) -> None:
+    `name` is timm's name, if this package built the module and so no user can have changed it.
+    """
+
+    def __init__(self, module: nn.Module, settings: Settings, name: str | None = None) -> None:
         config = getattr(module, "pretrained_cfg", {})
         self.size = settings.size or tuple(config.get("input_size", (3, 224, 224))[1:])
         first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
         self.n_channels = 1 if first is not None and first.in_channels == 1 else 3
+        self.weights = weights_digest(module) if name else None
+        self._name, self._settings = name, settings
+        self._scaling = _scaling(settings.normalize, config, self.n_channels)
         self._device = pick_device(settings.device, fall_back=True)
         self._dtype = getattr(torch, settings.precision)
-        self._mean, self._std = (
-            torch.tensor(values, device=self._device).reshape(-1, 1, 1)[: self.n_channels]
-            for values in _scaling(settings.normalize, config)
-        )
-        self.weights = weights_digest(module)
         is_vgg = settings.vgg_names and type(module) in VGGTaps.KINDS
         self._taps = VGGTaps(module) if is_vgg else HookTaps(module)
         self._taps.eval().requires_grad_(False).to(self._device, self._dtype)
-        self._layout = torch.channels_last
         try:
-            response = self._survey()
-        except RuntimeError:  # a module that calls `view` needs the plain layout
-            self._layout = torch.contiguous_format
-            response = self._survey()
-        self.main_layers = self._taps.main_layers()
-        # A test image's response shows changes that weights do not, such as an edited `forward`.
-        behaviour = "" if is_vgg else f"{response:.3e}"
-        scaling = self._mean.tolist(), self._std.tolist()
-        identity = self.weights, _structure(self._taps), behaviour, self.size, scaling
-        mode = settings.precision, self._device.type
-        self.key = hashlib.sha256(repr((identity, mode)).encode()).hexdigest()
+            self._survey(torch.channels_last)
+        except RuntimeError:  # a module that calls `view` needs the plain memory format
+            self._survey(torch.contiguous_format)
 
-    def load(self) -> "Network":
-        """Itself: see `Pretrained.load`."""
+    @property
+    def layers(self) -> list[str]:
+        """Every layer that can be read, in the order of the pass."""
+        return list(self._axes)
+
+    def load(self) -> Self:
+        """Itself: see `NamedNetwork.load`."""
         return self
 
-    def width(self, layer: str, pool_size: int | None) -> int:
-        """The number of features that `layer` gives."""
-        return self._pool(torch.empty(self.shapes[layer], device="meta"), pool_size).shape[1]
+    def layer_shape(self, layer: str, pool_size: int | None) -> tuple[int, ...]:
+        """(channels, rows, columns) of a map after pooling, or else (units,)."""
+        axes = self._axes[layer]
+        axes.check(layer, pool_size)
+        output = torch.empty(axes.shape, device="meta").unsqueeze(axes.batch)
+        shape = tuple(axes.arrange(output, 1, pool_size).shape[1:])
+        return (shape[0], pool_size, pool_size) if pool_size and len(shape) == 3 else shape
 
     def activations(
         self, pixels: Tensor, layers: Sequence[str], pool_size: int | None
     ) -> dict[str, Tensor]:
         """float32 (n, features) for each layer, from (n, channels, H, W). Differentiable."""
-        in_order = [name for name in self.shapes if name in layers]
-        return self._taps(self._prepare(pixels), in_order, partial(self._pool, size=pool_size))
+        in_order = [name for name in self._axes if name in layers]
+        with _full_precision(self._device):
+            return self._taps(self._prepare(pixels), in_order, partial(self._pool, pool_size))
 
-    def _prepare(self, pixels: Tensor) -> Tensor:
-        pixels = pixels.mean(1, keepdim=True) if self.n_channels == 1 else pixels
-        scaled = (pixels.to(self._device) - self._mean) / self._std
-        return scaled.expand(-1, self.n_channels, -1, -1).to(
-            self._dtype, memory_format=self._layout, copy=True
-        )
+    def cache_key(self) -> str | None:
+        """What identifies the activations, or None if nothing can."""
+        mode = self._settings.precision, self._device.type
+        scaling = tuple(torch.tensor(values).tolist() for values in self._scaling)
+        if self._name:
+            identity = self._name, timm.__version__, self.weights, self.size, scaling, mode
+            return hashlib.sha256(repr(identity).encode()).hexdigest()
+        # Anew for each call, since a user's module may read what has changed since the last.
+        run = partial(self._taps, layers=self.layers, pool=lambda _, output, __: output.clone())
+        computation = computation_digest(run, self._test_images(1, self.size))
+        return computation and repr((computation, self.size, self.n_channels, scaling, mode))
 
-    def _survey(self) -> float:
-        """Learn the layers' shapes from a test image, and sum up their response to it."""
+    def __getstate__(self) -> dict[str, object]:
+        # A pickle holds the weights on the CPU, so that it opens on a machine without a GPU.
+        on_cpu = self._taps if self._device.type == "cpu" else copy.deepcopy(self._taps).cpu()
+        return vars(self) | {"_taps": on_cpu}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._device = pick_device(self._settings.device, fall_back=True)
+        self._taps.to(self._device)
+
+    def _survey(self, memory_format: torch.memory_format) -> None:
+        self._memory_format = memory_format
         for part in self._taps.modules():
             if isinstance(part, nn.Conv2d):
-                part.to(memory_format=self._layout)
-        shape = (1, self.n_channels, *self.size)
-        probe = torch.rand(shape, generator=torch.Generator().manual_seed(0))
-        with torch.no_grad():
-            outputs = self._taps.survey(self._prepare(probe), torch.clone)
-        self.shapes = {name: tuple(output.shape) for name, output in outputs.items()}
-        return sum(output.float().abs().mean().item() for output in outputs.values())
+                part.to(memory_format=memory_format)
+        self._axes, self.main_layers = self._taps.survey(self.size, self._test_images)
 
-    def _pool(self, output: Tensor, size: int | None) -> Tensor:
-        if size is not None and output.ndim in (3, 4):
-            maps = self._as_map(output)
-            if size == 1:  # torch's mean would first copy bfloat16 maps to float32
-                return maps.sum((2, 3)).float() / math.prod(maps.shape[2:])
-            output = F.adaptive_avg_pool2d(maps, size)
-        return output.reshape(len(output), -1).to(torch.float32, copy=True)
+    def _test_images(self, n_images: int, size: tuple[int, int]) -> Tensor:
+        generator = torch.Generator().manual_seed(0)
+        return self._prepare(torch.rand(n_images, self.n_channels, *size, generator=generator))
 
-    def _as_map(self, output: Tensor) -> Tensor:
-        """View a layer's output as (n, channels, height, width)."""
-        height, width = self.size
-        if output.ndim == 3:  # a transformer's tokens, after any class tokens
-            rows = max(1, math.isqrt(output.shape[1] * height // width))
-            columns = max(1, min(rows * width // height, output.shape[1]))
-            return output[:, -rows * columns :].mT.unflatten(2, (rows, columns))
-        _, a, b, c = output.shape
-        last = a * width == b * height and b * width != c * height  # as Swin transformers have it
-        return output.permute(0, 3, 1, 2) if last else output
+    def _prepare(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.to(self._device)
+        pixels = pixels.mean(1, keepdim=True) if self.n_channels == 1 else pixels
+        mean, std = torch.tensor(self._scaling, device=self._device)[..., None, None]
+        return ((pixels - mean) / std).to(self._dtype, memory_format=self._memory_format, copy=True)
+
+    def _pool(self, pool_size: int | None, layer: str, output: Tensor, n_images: int) -> Tensor:
+        return average_maps(self._axes[layer].arrange(output, n_images, pool_size), pool_size)
 
 
 @dataclass(frozen=True)
-class Pretrained:
+class NamedNetwork:
     """Names a network, so that a pickle or a task on a cluster need not carry its weights."""
 
     name: str
-    weights: str | os.PathLike[str] | None
+    file: str | os.PathLike[str] | None
     settings: Settings
+    weights: str | None = None  # their digest, once a fit has seen them
 
     def load(self) -> Network:
         """The network, which is built once per process."""
-        file = local_file(self.name, self.weights)
+        file = local_file(self.name, self.file)
         stamp = (file.stat().st_ctime_ns, file.stat().st_mtime_ns) if file else None
-        return _build(self.name, file, stamp, self.settings)
+        network = _build(self.name, file, stamp, self.settings)
+        if self.weights not in (None, network.weights):
+            raise ValueError("The model's weights differ from those seen in fit. Call fit again.")
+        return network
 
 
 @lru_cache(maxsize=3)
 def _build(name: str, file: Path | None, _stamp: object, settings: Settings) -> Network:
-    network = _checked(load_pretrained(name, file), settings)
-    scaling = network._mean.flatten().tolist(), network._std.flatten().tolist()
-    mode = settings.precision, network._device.type
-    identity = name, timm.__version__, network.weights, network.size, scaling, mode
-    network.key = hashlib.sha256(repr(identity).encode()).hexdigest()
-    return network
+    return _checked(load_pretrained(name, file), settings, name)
 
 
 def from_module(module: nn.Module, settings: Settings) -> Network:
@@ -148,30 +156,46 @@ def from_module(module: nn.Module, settings: Settings) -> Network:
     return _checked(copy.deepcopy(module), settings)
 
 
-def _checked(module: nn.Module, settings: Settings) -> Network:
+def _checked(module: nn.Module, settings: Settings, name: str | None = None) -> Network:
     try:
-        return Network(module, settings)
+        return Network(module, settings, name)
     except (RuntimeError, AssertionError) as error:
+        if is_out_of_memory(error):
+            raise MemoryError(
+                f"The model does not fit in the memory of device={settings.device!r} ({error}). "
+                "Free some memory, or pass another device or a smaller model."
+            ) from error
+        if "CUDA" in str(error):  # a fault of the device, not of the images
+            raise
         raise ValueError(
             f"The model cannot take images of image_size={settings.size} ({error}). "
             "Pass the size that it was built for."
         ) from error
 
 
-def _scaling(normalize: Any, config: dict[str, Any]) -> Any:
-    if normalize == "auto":
-        return config.get("mean", IMAGENET_DEFAULT_MEAN), config.get("std", IMAGENET_DEFAULT_STD)
-    return (0.0, 1.0) if normalize is None else normalize
+def _scaling(
+    normalize: Scaling, config: dict[str, tuple[float, ...]], n_channels: int
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and the standard deviation of each channel."""
+    if normalize is None:
+        mean, std = (0.0,) * n_channels, (1.0,) * n_channels
+    elif normalize == "auto":
+        mean = config.get("mean", IMAGENET_DEFAULT_MEAN)
+        std = config.get("std", IMAGENET_DEFAULT_STD)
+    else:
+        mean, std = normalize
+    return tuple(map(float, mean[:n_channels])), tuple(map(float, std[:n_channels]))
 
 
-def _structure(module: nn.Module) -> list[Any]:
-    """Each submodule's class and plain settings."""
-    plain = (bool, int, float, str)
-
-    def is_plain(value: Any) -> bool:
-        return all(map(is_plain, value)) if type(value) is tuple else isinstance(value, plain)
-
-    return [
-        (name, type(part).__name__, [item for item in vars(part).items() if is_plain(item[1])])
-        for name, part in module.named_modules()
-    ]
+@contextmanager
+def _full_precision(device: torch.device) -> Iterator[None]:
+    """A context in which a GPU does not round float32 to TF32, which has 10 bits of mantissa."""
+    libraries = [torch.backends.cudnn, torch.backends.cuda.matmul] if device.type == "cuda" else []
+    rounding = [library for library in libraries if library.allow_tf32]
+    for library in rounding:
+        library.allow_tf32 = False
+    try:
+        yield
+    finally:
+        for library in rounding:
+            library.allow_tf32 = True

@@ -3,16 +3,17 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
-from typing import Any
+from contextlib import suppress
 
 import timm
 import torch
 import torchvision
 from torch import Tensor, nn
 
-Pool = Callable[[Tensor], Tensor]
+from ._axes import Axes, find_axes, first_tensor, hooked, named_layers
+
+Pool = Callable[[str, Tensor, int], Tensor]  # takes a layer's name, its output and the batch's size
+TestImages = Callable[[int, tuple[int, int]], Tensor]
 
 _HOOKS = threading.RLock()  # a loaded network is shared by every estimator in the process
 
@@ -32,49 +33,38 @@ class HookTaps(nn.Module):
         self.module = module
         self.calls: Counter[str] = Counter()
 
-    def survey(self, pixels: Tensor, pool: Pool) -> dict[str, Tensor]:
-        """Every layer's output, in the order of the pass. Must come before `forward`."""
-        found, self.calls = self._run(pixels, list(self._submodules()), pool)
-        return found
+    def survey(
+        self, size: tuple[int, int], test_images: TestImages
+    ) -> tuple[dict[str, Axes], list[str]]:
+        """Every layer's axes, in the order of the pass, and the layers that ``"all"`` means.
 
-    def main_layers(self) -> list[str]:
-        """The stages that timm lists, or else the outermost submodules that run."""
+        Those are the stages that timm lists, or else the outermost submodules that run.
+        """
+        axes, self.calls = find_axes(self.module, size, test_images)
         stages = [stage["module"] for stage in getattr(self.module, "feature_info", [])]
-        inner = [name for name in self.calls if self._submodules()[name] is not self.module]
+        parts = named_layers(self.module)
+        inner = [name for name in axes if parts[name] is not self.module]
         outermost = [name for name in inner if not any(name.startswith(f"{o}.") for o in inner)]
-        return [name for name in stages if name in self.calls] or outermost or ["output"]
+        return axes, [name for name in stages if name in axes] or outermost or ["output"]
 
     def forward(self, pixels: Tensor, layers: Sequence[str], pool: Pool) -> dict[str, Tensor]:
-        return self._run(pixels, layers, pool)[0]
-
-    def _submodules(self) -> dict[str, nn.Module]:
-        return {name or "output": module for name, module in self.module.named_modules()}
-
-    def _run(
-        self, pixels: Tensor, layers: Sequence[str], pool: Pool
-    ) -> tuple[dict[str, Tensor], Counter[str]]:
         found: dict[str, Tensor] = {}
         calls: Counter[str] = Counter()
-        remaining = sum(self.calls[name] for name in layers)
 
-        def record(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-            if isinstance(output, tuple | list) and output:
-                output = output[0]
-            if not isinstance(output, Tensor) or output.shape[:1] != pixels.shape[:1]:
+        def record(name: str, _part: nn.Module, _inputs: object, output: object) -> None:
+            if (tensor := first_tensor(output)) is None:
                 return
-            found.pop(name, None)
-            # An in-place ReLU may follow, which would spoil what the backward pass reads.
-            found[name] = pool(output.clone() if output.requires_grad else output)
             calls[name] += 1
-            if calls.total() == remaining:
+            if calls[name] == self.calls[name]:
+                # An in-place ReLU may follow, which would spoil what the backward pass reads.
+                tensor = tensor.clone() if tensor.requires_grad else tensor
+                found[name] = pool(name, tensor, len(pixels))
+            if len(found) == len(layers):
                 raise _Finished
 
-        submodules = self._submodules()
-        with _HOOKS, ExitStack() as hooks, suppress(_Finished):
-            for name in layers:
-                hooks.enter_context(submodules[name].register_forward_hook(partial(record, name)))
+        with _HOOKS, hooked(self.module, layers, record), suppress(_Finished):
             self.module(pixels)
-        return found, calls
+        return found
 
 
 class VGGTaps(nn.Module):
@@ -82,7 +72,7 @@ class VGGTaps(nn.Module):
 
     KINDS = (timm.models.VGG, torchvision.models.VGG)
 
-    def __init__(self, vgg: Any) -> None:
+    def __init__(self, vgg: timm.models.VGG | torchvision.models.VGG) -> None:
         super().__init__()
         self.convolutions = nn.ModuleDict()
         block, number = 1, 0
@@ -102,13 +92,17 @@ class VGGTaps(nn.Module):
             self.dense["fc7"] = nn.Sequential(dense[1], nn.ReLU())
             self.dense["fc8"] = dense[2]
 
-    def survey(self, pixels: Tensor, pool: Pool) -> dict[str, Tensor]:
-        """Every layer's output, in the order of the pass."""
-        return self.forward(pixels, self.main_layers(), pool)
-
-    def main_layers(self) -> list[str]:
-        """All of them."""
-        return [*self.convolutions, *self.dense]
+    def survey(
+        self, size: tuple[int, int], test_images: TestImages
+    ) -> tuple[dict[str, Axes], list[str]]:
+        """Every layer's axes, in the order of the pass, and the names of them all."""
+        layers = [*self.convolutions, *self.dense]
+        with torch.no_grad():
+            outputs = self.forward(test_images(1, size), layers, lambda _, output, __: output)
+        return {
+            name: Axes(tuple(output.shape[1:]), channels_last=False if output.ndim == 4 else None)
+            for name, output in outputs.items()
+        }, layers
 
     def forward(self, pixels: Tensor, layers: Sequence[str], pool: Pool) -> dict[str, Tensor]:
         # On a CPU, large maps go through a few at a time: a whole batch of them spends its time
@@ -128,13 +122,13 @@ def _walk(
     for name, layer in chain.items():
         x = layer(x)
         if name in layers:
-            found[name] = pool(x)
+            found[name] = pool(name, x, len(x))
         if name == layers[-1]:
             break
     return x, found
 
 
-def _dense_layers(vgg: Any) -> list[nn.Module]:
+def _dense_layers(vgg: timm.models.VGG | torchvision.models.VGG) -> list[nn.Module]:
     if isinstance(vgg, torchvision.models.VGG):
         return [part for part in vgg.classifier.modules() if isinstance(part, nn.Linear)]
     return [_as_linear(vgg.pre_logits.fc1), _as_linear(vgg.pre_logits.fc2), vgg.head.fc]

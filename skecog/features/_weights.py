@@ -1,6 +1,5 @@
-"""Load pretrained networks by name, and tell one set of weights from another."""
+"""Load pretrained networks by name."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -58,12 +57,3 @@ def load_pretrained(name: str, file: Path | None) -> nn.Module:
             f"and set the environment variable {WEIGHTS_VARIABLE} to its folder. CNNFeatures "
             "also takes the file as weights=."
         ) from error
-
-
-def weights_digest(module: nn.Module) -> str:
-    """A hash of every parameter and buffer."""
-    digest = hashlib.sha256()
-    for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
-        digest.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
-        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()

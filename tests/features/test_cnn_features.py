@@ -21,13 +21,13 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 from torchvision.transforms.functional import normalize
 
-from skecog import CNNFeatures
+from skecog import CNNFeatures, as_trials
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), dtype=np.uint8)
 
 
 class Counted(nn.Module):
-    """Counts the images that reach each layer, across copies, leaving out probes of one image."""
+    """Counts the images that reach each layer, across copies, apart from those of `fit`."""
 
     seen: ClassVar[dict] = {}
 
@@ -40,7 +40,7 @@ class Counted(nn.Module):
 
     def forward(self, x):
         for name, layer in self.named_children():
-            self.seen[name] = self.seen.get(name, 0) + len(x) * (len(x) > 1)
+            self.seen[name] = self.seen.get(name, 0) + len(x) * torch.is_inference_mode_enabled()
             x = layer(self.gain * x if name == "b" else x)
         return x
 
@@ -146,12 +146,12 @@ def test_bfloat16_is_close():
     assert 0 < np.abs(exact - rough).max() < 0.02 * np.abs(exact).max()
 
 
-def test_a_search_over_layers_is_one_pass(tmp_path):
+def test_a_search_over_layers_is_two_passes_at_most(tmp_path):
     Counted.seen.clear()
     pipeline = make_pipeline(small(cache=tmp_path), Ridge())
     search = GridSearchCV(pipeline, {"cnnfeatures__layers": ["a", "relu", "b"]}, cv=3)
     search.fit(IMAGES, np.arange(12))
-    assert Counted.seen["a"] == 12
+    assert Counted.seen["a"] == 24
 
 
 def test_a_loop_over_layers_is_two_passes_at_most(tmp_path):
@@ -244,7 +244,7 @@ def test_a_damaged_file_is_refused_before_the_network_runs(tmp_path):
     paths[5].write_bytes(paths[5].read_bytes()[:300])
     with pytest.raises(ValueError, match="5.png"):
         counted(small(), paths)
-    assert Counted.seen["a"] == 0
+    assert Counted.seen.get("a", 0) == 0
 
 
 def test_weights_that_cannot_be_had_say_how_to_use_a_local_copy(tmp_path, monkeypatch):
@@ -318,3 +318,78 @@ def test_scikit_learn_checks_with_a_cache(tmp_path):
     features = CNNFeatures("resnet18", "layer1", image_size=16, cache=tmp_path, **form)
     results = check_estimator(features, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) >= 46
+
+
+class Reading(nn.Module):
+    """Whose result depends on things that are neither weights nor plain attributes."""
+
+    shared: ClassVar[dict] = {}
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv, self.options, self.mask = nn.Conv2d(3, 4, 3), {"mirror": False}, np.ones(14)
+
+    def forward(self, x):
+        x = self.conv(x).clamp(max=self.shared.get("ceiling", 100))
+        x = x * torch.from_numpy(self.mask).float()
+        return x.flip(3) if self.options["mirror"] else x
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: net.options.update(mirror=True),
+        lambda net: net.mask.put(3, 1.0001),
+        lambda net: net.conv.register_forward_hook(lambda _, __, out: out.mT),
+        lambda net: net.conv.register_forward_pre_hook(lambda _, args: args[0].flip(2)),
+        lambda net: net.shared.update(ceiling=50),  # which only the bright images reach
+    ],
+)
+def test_the_cache_sees_any_change_to_a_module(change, tmp_path, monkeypatch):
+    monkeypatch.setattr(Reading, "shared", {})
+    net, images = Reading(), IMAGES / 4.0
+    settings = {"layers": "output", "pool_size": 3, "value_range": None}
+    before = small(net, cache=tmp_path, **settings).fit_transform(images)
+    assert len(list(tmp_path.glob("*/*"))) == len(images)
+    change(net)
+    after = small(net, cache=tmp_path, **settings).fit_transform(images)
+    assert not np.array_equal(before, after)
+    assert np.array_equal(after, small(net, **settings).fit_transform(images))
+
+
+def test_a_module_that_branches_on_its_input_is_not_cached(tmp_path):
+    class Branching(nn.Module):
+        def forward(self, x):
+            return -x if x.mean() > 5 else x
+
+    small(Branching(), cache=tmp_path).fit_transform(IMAGES)
+    assert not list(tmp_path.iterdir())
+
+
+def test_files_in_another_order_than_the_responses_are_refused(tmp_path):
+    for number, image in enumerate(IMAGES, 1):
+        Image.fromarray(image).save(tmp_path / f"img{number}.png")
+    names = [f"img{number}" for number in range(1, 13)]
+    small().fit(tmp_path, as_trials(np.zeros((12, 2)), stimulus=names))
+    with pytest.raises(ValueError, match="match_images"):
+        small().fit(tmp_path, as_trials(np.zeros((12, 2)), stimulus=sorted(names)))
+
+
+def test_a_fitted_transformer_ignores_later_parameters():
+    features = small(layers="a").fit(IMAGES / 255)
+    before = features.transform(IMAGES / 255)
+    features.set_params(layers="b", pool_size=2, image_size=9, value_range=(0, 2))
+    assert np.array_equal(features.transform(IMAGES / 255), before)
+
+
+@pytest.mark.parametrize(("most", "remedy"), [(0, "smaller model"), (2, "smaller batch_size")])
+def test_running_out_of_memory_names_the_remedy(most, remedy):
+    class Hungry(nn.Module):
+        def forward(self, x):
+            if len(x) > most:
+                raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+            return x
+
+    with pytest.raises(MemoryError, match=remedy):
+        small(Hungry(), batch_size=4).fit_transform(IMAGES)
