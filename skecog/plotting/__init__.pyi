@@ -1,6 +1,7 @@
 from ._assignment import AssignmentDisplay as AssignmentDisplay
 from ._attention import AttentionMapDisplay as AttentionMapDisplay
 from ._confusion import SubjectConfusionDisplay as SubjectConfusionDisplay
+from ._electrodes import ElectrodeMapDisplay as ElectrodeMapDisplay
 from ._ersp import ERSPDisplay as ERSPDisplay
 from ._montage import MontageDisplay as MontageDisplay
 from ._preferred import PreferredImagesDisplay as PreferredImagesDisplay
