@@ -2,5 +2,14 @@
 
 from ._base import ImageFeatures
 from ._cnn import CNNFeatures
+from ._controls import GaborFeatures, PixelFeatures
+from ._differentiable import DifferentiableEncoder, FourierImages
 
-__all__ = ["CNNFeatures", "ImageFeatures"]
+__all__ = [
+    "CNNFeatures",
+    "DifferentiableEncoder",
+    "FourierImages",
+    "GaborFeatures",
+    "ImageFeatures",
+    "PixelFeatures",
+]

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 import torch
+import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
@@ -48,6 +49,7 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
 
     layers: str | Sequence[str]
     pool_size: int | None
+    labelled: bool
     device: str
     image_shape: Sequence[int] | None
     value_range: tuple[float, float] | None
@@ -94,7 +96,7 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
         self._reading = self.image_shape, self.value_range
         return self
 
-    def transform(self, X: ImagesLike) -> np.ndarray:
+    def transform(self, X: ImagesLike) -> np.ndarray | xr.DataArray:
         """Compute the features.
 
         Parameters
@@ -104,12 +106,15 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
 
         Returns
         -------
-        ndarray of shape (n, features)
-            float32, with the layers side by side.
+        ndarray or DataArray of shape (n, features)
+            float32, with the layers side by side. With ``labelled=True``, the axes are ``trial``
+            and ``feature``, and along the second run the coordinates ``layer``,
+            ``feature_channel``, ``row`` and ``column``.
         """
         check_is_fitted(self)
         images = self._read(X, reset=False)
-        return self._extraction.run(images, self._open_cache(), self.batch_size, self.verbose)
+        values = self._extraction.run(images, self._open_cache(), self.batch_size, self.verbose)
+        return _with_labels(values, self.layer_shapes_, X) if self.labelled else values
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         """Compute the features differentiably, without resizing or caching.
@@ -130,7 +135,7 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
         return torch.cat([found[name] for name in layers], dim=1)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
-        """Name each column by its layer and its number there.
+        """Name each column by its layer, its channel and its place in the map.
 
         Parameters
         ----------
@@ -139,11 +144,15 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
         Returns
         -------
         ndarray of str
-            Such as ``"conv1_1:0"``.
+            Such as ``"conv1_1:5:r0c2"``, or ``"conv1_1:5"`` where a channel is one number.
         """
         check_is_fitted(self)
-        widths = {name: math.prod(shape) for name, shape in self.layer_shapes_.items()}
-        return np.array([f"{name}:{i}" for name in widths for i in range(widths[name])], object)
+        names = []
+        for layer, shape in self.layer_shapes_.items():
+            is_map = math.prod(shape[1:]) > 1
+            places = [f":r{r}c{c}" for r, c in np.ndindex(shape[1:])] if is_map else [""]
+            names += [f"{layer}:{k}{place}" for k in range(shape[0]) for place in places]
+        return np.array(names, object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -161,6 +170,23 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
         if images.row_shape and len(images.row_shape) == 1:
             validate_data(self, X, reset=reset, skip_check_array=True)
         return images
+
+
+def _with_labels(
+    values: np.ndarray, shapes: dict[str, tuple[int, ...]], images: ImagesLike
+) -> xr.DataArray:
+    """Label each column, and keep the labels that the images have along their first axis."""
+    indices = [np.indices((*shape, 1, 1)[:3]).reshape(3, -1) for shape in shapes.values()]
+    layers = np.repeat(list(shapes), [index.shape[1] for index in indices])
+    names = "layer", "feature_channel", "row", "column"
+    coords = {
+        name: ("feature", labels)
+        for name, labels in zip(names, [layers, *np.hstack(indices)], strict=True)
+    }
+    if isinstance(images, xr.DataArray):
+        by_image = (coord for coord in images.coords.values() if coord.dims == images.dims[:1])
+        coords |= {str(coord.name): ("trial", coord.values) for coord in by_image}
+    return xr.DataArray(values, coords, ("trial", "feature"))
 
 
 def _layer_names(layers: str | Sequence[str], extractor: Extractor) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
 
 from .._parameters import one_of, within
 from ..images import as_size
@@ -22,7 +23,7 @@ _VGG_PARTS = "features|avgpool|classifier|pre_logits|head|output"
 
 
 class CNNFeatures(ImageFeatures):
-    """Activations of a pretrained image network, averaged over space.
+    """Activations of an image network, averaged over space.
 
     Each whole image is resized, not cropped. One pass gives all the layers asked for and stops
     after the last of them. A repeated image is computed once. Nothing is learned in `fit`.
@@ -39,7 +40,14 @@ class CNNFeatures(ImageFeatures):
     pool_size : int or None, default=1
         Each channel is averaged to a map of this many cells a side. ``None`` keeps it whole.
     image_size : int or (int, int), optional
-        The network's input in pixels. By default its training size, or 224.
+        The network's input in pixels. By default its training size, or 224. A transformer's
+        position embeddings are resampled to it.
+    pretrained : bool, default=True
+        ``False`` gives the named `model` random weights: a control for what its training adds.
+    random_state : int, RandomState or None, default=0
+        Seeds those weights. With ``None``, each fit draws another network.
+    labelled : bool, default=False
+        Whether `transform` returns a DataArray, which labels a ridge model's ``coef_``.
     precision : {"float32", "bfloat16"}, default="float32"
         ``"bfloat16"`` is good to about 1% and twice as fast, on hardware that supports it.
     device : str, default="auto"
@@ -93,6 +101,9 @@ class CNNFeatures(ImageFeatures):
         *,
         pool_size: int | None = 1,
         image_size: int | tuple[int, int] | None = None,
+        pretrained: bool = True,
+        random_state: int | np.random.RandomState | None = 0,
+        labelled: bool = False,
         precision: str = "float32",
         device: str = "auto",
         cache: bool | str | os.PathLike[str] = True,
@@ -108,6 +119,9 @@ class CNNFeatures(ImageFeatures):
         self.layers = layers
         self.pool_size = pool_size
         self.image_size = image_size
+        self.pretrained = pretrained
+        self.random_state = random_state
+        self.labelled = labelled
         self.precision = precision
         self.device = device
         self.cache = cache
@@ -131,8 +145,21 @@ class CNNFeatures(ImageFeatures):
             device=self.device or "cpu",
             vgg_names=not any(re.match(_VGG_PARTS, str(name)) for name in np.ravel(self.layers)),
         )
+        one_of("pretrained", self.pretrained, (True, False))
+        if not self.pretrained and (self.weights is not None or not isinstance(self.model, str)):
+            raise ValueError(
+                "pretrained=False needs a timm name as the model, and no weights=. To use a module "
+                "untrained, pass one that is newly made."
+            )
         if isinstance(self.model, str):
-            named = NamedNetwork(full_name(self.model), self.weights, settings)
+            seed = (
+                None
+                if self.pretrained
+                else check_random_state(self.random_state).randint(2**31 - 1)
+            )
+            named = NamedNetwork(
+                full_name(self.model, self.pretrained), self.weights, seed, settings
+            )
             return replace(named, weights=named.load().weights)
         if not isinstance(self.model, torch.nn.Module):
             raise ValueError(f"model={self.model!r} must be a timm name or a torch.nn.Module.")

@@ -65,6 +65,13 @@ def average_maps(output: Tensor, pool_size: int | None) -> Tensor:
     return output.flatten(1).to(torch.float32, copy=True)
 
 
+def as_grey(pixels: Tensor) -> Tensor:
+    """The luminance (n, 1, H, W) of grey or colour images, weighted as when images are read."""
+    if pixels.shape[1] == 1:
+        return pixels
+    return 0.299 * pixels[:, :1] + 0.587 * pixels[:, 1:2] + 0.114 * pixels[:, 2:]
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """Whether torch ran out of memory, which on the CPU is a plain RuntimeError."""
     return isinstance(error, torch.cuda.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)

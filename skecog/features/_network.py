@@ -16,10 +16,10 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from .._device import pick_device
-from ._extract import average_maps, is_out_of_memory
+from ._extract import as_grey, average_maps, is_out_of_memory
 from ._fingerprint import computation_digest, weights_digest
 from ._taps import HookTaps, VGGTaps
-from ._weights import load_pretrained, local_file
+from ._weights import create_untrained, load_pretrained, local_file
 
 Scaling = tuple[tuple[float, ...], tuple[float, ...]] | Literal["auto"] | None
 
@@ -119,7 +119,7 @@ class Network:
 
     def _prepare(self, pixels: Tensor) -> Tensor:
         pixels = pixels.to(self._device)
-        pixels = pixels.mean(1, keepdim=True) if self.n_channels == 1 else pixels
+        pixels = as_grey(pixels) if self.n_channels == 1 else pixels
         mean, std = torch.tensor(self._scaling, device=self._device)[..., None, None]
         return ((pixels - mean) / std).to(self._dtype, memory_format=self._memory_format, copy=True)
 
@@ -133,22 +133,27 @@ class NamedNetwork:
 
     name: str
     file: str | os.PathLike[str] | None
+    seed: int | None  # of random weights, in place of the published ones
     settings: Settings
     weights: str | None = None  # their digest, once a fit has seen them
 
     def load(self) -> Network:
         """The network, which is built once per process."""
-        file = local_file(self.name, self.file)
+        file = local_file(self.name, self.file) if self.seed is None else None
         stamp = (file.stat().st_ctime_ns, file.stat().st_mtime_ns) if file else None
-        network = _build(self.name, file, stamp, self.settings)
+        network = _build(self.name, file, stamp, self.seed, self.settings)
         if self.weights not in (None, network.weights):
             raise ValueError("The model's weights differ from those seen in fit. Call fit again.")
         return network
 
 
-@lru_cache(maxsize=3)
-def _build(name: str, file: Path | None, _stamp: object, settings: Settings) -> Network:
-    return _checked(load_pretrained(name, file), settings, name)
+@lru_cache(maxsize=4)
+def _build(
+    name: str, file: Path | None, _stamp: object, seed: int | None, settings: Settings
+) -> Network:
+    if seed is None:
+        return _checked(load_pretrained(name, file, settings.size), settings, name)
+    return _checked(create_untrained(name, seed, settings.size), settings, name)
 
 
 def from_module(module: nn.Module, settings: Settings) -> Network:
