@@ -19,6 +19,8 @@ from .decoding import SetDecoder as SetDecoder
 from .encoding import BandedRidgeEncoder as BandedRidgeEncoder
 from .encoding import RidgeEncoder as RidgeEncoder
 from .features import CNNFeatures as CNNFeatures
+from .features import GaborFeatures as GaborFeatures
+from .features import PixelFeatures as PixelFeatures
 from .model_selection import RunKFold as RunKFold
 from .model_selection import StimulusKFold as StimulusKFold
 from .model_selection import stimulus_permutation_test_score as stimulus_permutation_test_score
