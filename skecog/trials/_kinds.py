@@ -93,7 +93,7 @@ def channel_kinds(
         warnings.warn(
             f"The channels {[names[i] for i in found]} jump between levels as triggers and "
             "photodiodes do, so no model will read them. If they record the brain, name the true "
-            "triggers with as_trials(X, triggers=[...]), which may be an empty list.",
+            "triggers with triggers=[...] in as_trials or the reader. The list may be empty.",
             stacklevel=2,
         )
     mark(np.flatnonzero(steps & (kinds != "trigger")), "trigger", ": it jumps as a trigger does")
@@ -159,7 +159,7 @@ def find_steps(sample: np.ndarray, sfreq: float | None) -> np.ndarray:
     -----
     A channel jumps in a trial in either of two cases. It stays near two levels that are ten
     standard deviations apart, as a photodiode does. Or it covers most of its height within 4 ms,
-    by 15 times its usual change in 50 ms and only a few times, as a trigger does that has several
+    by 18 times its usual change in 50 ms and only a few times, as a trigger does that has several
     codes or has been high-pass filtered. An evoked response in V1 can be as sharp, but it does not
     stand so far above the ongoing activity.
 
@@ -192,8 +192,9 @@ def _jumps_like_a_trigger(x: np.ndarray, lag: int) -> bool:
     # taken, as a filtered trigger may be decaying for much of the trial.
     slow = min(12 * lag, x.shape[1] // 4)
     wander = np.quantile(_thinned(np.abs(x[:, slow:] - x[:, :-slow])), 0.25, axis=1)
-    calm = largest > 15 * np.maximum(usual, 2 * np.median(wander))
-    jumps = (calm & (largest > 0.7 * height) & rare) | _has_two_levels(x)
+    noise = np.median(usual)  # over the trials, since a short one may be calm by chance
+    calm = largest > 18 * np.maximum(usual, max(noise, 2 * np.median(wander)))
+    jumps = (calm & (largest > 0.7 * height) & rare) | _has_two_levels(x, noise)
     high = (x > (low + span / 2)[:, None])[jumps]
     edges = np.diff(high, axis=1).argmax(axis=1)
     n_locked = (np.abs(edges[:, None] - edges) <= 4 * lag).sum(axis=1).max(initial=0)
@@ -205,7 +206,7 @@ def _thinned(x: np.ndarray) -> np.ndarray:
     return x[:, :: max(x.shape[1] // 64, 1)]
 
 
-def _has_two_levels(x: np.ndarray) -> np.ndarray:
+def _has_two_levels(x: np.ndarray, noise: float) -> np.ndarray:
     """Whether each row's samples above and below the middle of its range form two tight groups."""
     x = x - (x.min(axis=1, keepdims=True) + x.max(axis=1, keepdims=True)) / 2
     means, variances = [], []
@@ -213,4 +214,5 @@ def _has_two_levels(x: np.ndarray) -> np.ndarray:
         n, part = np.maximum(side.sum(axis=1), 1), x * side
         means.append(part.sum(axis=1) / n)
         variances.append(np.vecdot(part, part) / n - means[-1] ** 2)
-    return (means[0] - means[1]) ** 2 > 100 * np.maximum(*variances)
+    distance = means[0] - means[1]
+    return (distance**2 > 100 * np.maximum(*variances)) & (distance > 15 * noise)

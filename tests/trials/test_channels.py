@@ -92,7 +92,7 @@ def test_a_trigger_is_known_by_its_signal_under_any_name_and_type(kind, unit):
 RESPONSES = {
     "a huge evoked potential": 200 * np.exp(-(((TIMES - 0.1) / 0.02) ** 2)),
     "a gamma burst": 40 * np.sin(2 * np.pi * 55 * TIMES) * ON,
-    "a sustained response": 5 * ON,
+    "a sustained response": 10 * ON,
     "mains": 100 * np.sin(2 * np.pi * 50 * TIMES),
     "drift": 100 * TIMES,
     "offsets between runs": 1000 * (np.arange(60)[:, None] // 30),
