@@ -1,10 +1,13 @@
 """Write a file whole or not at all."""
 
 import os
+import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 
 @contextmanager
@@ -13,8 +16,14 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     path = Path(path)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    # Beside the target, since a rename is atomic only within one file system.
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    # The temporary files lie beside the target, since a rename is atomic only within one file
+    # system. Their names say which process writes them, so that a killed one's can be removed.
+    prefix = f".skecog-{uuid.uuid5(uuid.NAMESPACE_DNS, socket.gethostname()).hex[:8]}"
+    for left in path.parent.glob(f"{prefix}-*.partial"):
+        if not psutil.pid_exists(int(left.name.split("-")[2])):
+            with suppress(OSError):  # it may be another user's
+                left.unlink()
+    partial = path.with_name(f"{prefix}-{os.getpid()}-{uuid.uuid4().hex}.partial")
     try:
         yield partial
         partial.replace(path)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from skecog._arrays import nearest_label, pearson
+from skecog._atomic import atomic_path
 from skecog._device import pick_device
 from skecog._fitting import whole_fit
 
@@ -62,3 +66,17 @@ def test_the_pretend_gpu_refuses_what_a_gpu_would(pretend_gpu):
     layer(there).backward()
     torch.optim.Adam(layer.parameters()).step()
     assert layer.weight.device.type == "cuda"
+
+
+def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
+    script = (
+        "import os, sys; from skecog._atomic import atomic_path\n"
+        "with atomic_path(sys.argv[1]) as partial: partial.touch(); os._exit(1)"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "killed"], check=False)
+    assert len(list(tmp_path.iterdir())) == 1
+    with atomic_path(tmp_path / "a") as first:
+        first.touch()
+        with atomic_path(tmp_path / "b") as second:
+            second.touch()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
