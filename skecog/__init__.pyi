@@ -48,3 +48,4 @@ from .trials import average_repeats as average_repeats
 from .trials import stack_subjects as stack_subjects
 
 __version__: str
+from .decoding._time_resolved import time_resolved_scores as time_resolved_scores

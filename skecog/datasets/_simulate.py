@@ -195,7 +195,7 @@ def _record(
             own = np.random.default_rng([seed, start])
             out[start : start + step] = cortex.record(stimuli[start : start + step], own)
 
-        list(thread_map(block, range(0, len(stimuli), step)))
+        thread_map(block, range(0, len(stimuli), step))
         return out
 
     if path is None:
