@@ -1,7 +1,7 @@
 """Ridge with a penalty for each block of features and each target."""
 
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,19 @@ from sklearn.utils import check_random_state
 from tqdm import tqdm
 
 from .._parameters import count
-from ._base import BaseEncoder
-from ._design import Design, column_squares
-from ._linear import LinearModel, chain
-from ._solver import RidgeSolver
-from ._splits import suit_groups
+from ._ridge import CrossValidation, LinearEncoder, as_table
+from ._solver import Folds, LinearModel, RidgeSolver, column_squares, feature_scale, repeats_differ
+
+Bands = int | Sequence[int | slice | ArrayLike] | Mapping[Hashable, int | slice | ArrayLike]
 
 
-class BandedRidgeEncoder(BaseEncoder):
+class BandedRidgeEncoder(LinearEncoder):
     """Fit several blocks of features, such as layers, jointly, each with its own penalty.
 
     For each target, it minimises ``|y - sum_b X_b w_b - c|^2 + sum_b alpha_b |w_b|^2``. It tries
     `n_iter` weightings of the bands: plain ridge, each band alone, and random mixtures. Each takes
     one eigendecomposition for all targets and overall penalties, and each target keeps the
-    weighting with the lowest held-out error.
+    weighting with the lowest held-out error [1]_.
 
     Parameters
     ----------
@@ -37,7 +36,7 @@ class BandedRidgeEncoder(BaseEncoder):
         they follow the spectrum.
     n_iter : int, default=30
         Weightings to try. Plain ridge and each band alone are always tried.
-    cv : "loo", int or splitter, optional
+    cv : {"gcv", "loo"}, int, splitter or list of (train, test), optional
         As in `RidgeEncoder`.
     standardize : bool, default=True
         As in `RidgeEncoder`.
@@ -54,8 +53,15 @@ class BandedRidgeEncoder(BaseEncoder):
         From each band's name or number to its columns.
     alpha_ : ndarray
         The trailing shape of `y`, then bands. Infinite where a target does without a band.
-    coef_, intercept_ : ndarray
+    coef_, intercept_, cv_, excluded_, training_stimuli_
         As in `RidgeEncoder`.
+    alphas_ : ndarray
+        The overall penalties that were tried for plain ridge.
+
+    References
+    ----------
+    .. [1] Dupre la Tour, Eickenberg, Nunez-Elizalde and Gallant (2022). Feature-space selection
+       with banded ridge regression. NeuroImage 264, 119728.
 
     Examples
     --------
@@ -67,14 +73,14 @@ class BandedRidgeEncoder(BaseEncoder):
 
     def __init__(
         self,
-        bands: Any,
+        bands: Bands,
         alphas: ArrayLike | None = None,
         *,
         n_iter: int = 30,
-        cv: Any = None,
+        cv: CrossValidation = None,
         standardize: bool = True,
         device: str | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         verbose: bool = True,
     ) -> None:
         self.bands = bands
@@ -86,19 +92,27 @@ class BandedRidgeEncoder(BaseEncoder):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _solve(self, X: np.ndarray, Y: np.ndarray, groups: np.ndarray, cv: Any) -> LinearModel:
+    def _solve(
+        self,
+        X: np.ndarray,
+        Y: np.ndarray,
+        stimuli: np.ndarray,
+        runs: np.ndarray | None,
+        cv: str | int | Folds | None,
+    ) -> LinearModel:
         count("n_iter", self.n_iter)
-        self.bands_: dict[Any, np.ndarray] = _read_bands(self.bands, X.shape[1])
-        design = Design(X, groups, self.standardize)
-        cv = suit_groups(cv, design)  # once, so that the weightings' errors compare
-        rows = design.rows()
-        scaled, mean, scale = design.scaled(rows)
+        self.bands_ = _read_bands(self.bands, X.shape[1])
         band_of = np.empty(X.shape[1], int)
         for number, columns in enumerate(self.bands_.values()):
             band_of[columns] = number
+        if not repeats_differ(X, stimuli, self.standardize):
+            # Repeats are made exactly equal, so that no weighting magnifies their rounding.
+            X = X[np.unique(stimuli, return_index=True)[1][stimuli]]
+        mean = X.mean(axis=0, dtype=float).astype(X.dtype)
+        scaled = X - mean
+        scale = feature_scale(X, stimuli, mean, column_squares(scaled) / len(X), self.standardize)
+        scaled *= scale
         variances = np.bincount(band_of, column_squares(scaled))
-        if rows.codes is not None:  # repeats made exactly equal, so that no weighting parts them
-            scaled = (scaled / rows.root[:, None])[rows.codes]
 
         coef = np.zeros((Y.shape[1], X.shape[1]), X.dtype)
         alpha, least = np.empty((Y.shape[1], len(variances))), np.full(Y.shape[1], np.inf)
@@ -106,17 +120,22 @@ class BandedRidgeEncoder(BaseEncoder):
         for weights in tqdm(weightings, unit="weighting", delay=3, disable=not self.verbose):
             columns = np.flatnonzero(weights[band_of])
             root = np.sqrt(weights[band_of[columns]]).astype(X.dtype)
-            fit = RidgeSolver(
+            solver = RidgeSolver(
                 scaled.take(columns, axis=1) * root,
-                groups=groups,
+                groups=stimuli,
+                runs=runs,
                 alphas=self.alphas,
                 cv=cv,
                 standardize=False,
                 device=self.device,
-            ).solve(Y)
+            )
+            if weights is weightings[0]:
+                self.cv_, self.alphas_ = solver.cv, solver.alphas
+                cv = solver.cv  # errors compare only if every weighting is judged in the same way
+            fit = solver.solve(Y)
             if len(better := np.flatnonzero(fit.error < least)):
                 coef[better] = 0
-                coef[np.ix_(better, columns)] = chain(fit.model(better).factors).T * root
+                coef[np.ix_(better, columns)] = fit.model(better).coef() * root
                 with np.errstate(divide="ignore"):
                     alpha[better] = fit.alpha[better, None] / weights
                 least[better] = fit.error[better]
@@ -137,7 +156,7 @@ class BandedRidgeEncoder(BaseEncoder):
             weights = shares / np.where(variances > 0, variances, variances.max() or 1)
             yield weights / weights.max()
 
-    def predict_bands(self, X: Any) -> Any:
+    def predict_bands(self, X: ArrayLike) -> Any:
         """Split the prediction by band.
 
         Parameters
@@ -150,19 +169,19 @@ class BandedRidgeEncoder(BaseEncoder):
         array or DataArray of shape (band, n_samples, ...)
             Each band's part. Their sum plus the training mean of `y` is the prediction.
         """
-        features = self._read_features(X, reset=False)
-        table, model = features.values.reshape(len(features), -1), self._model
+        features = self._read_features(X)
+        table, model = as_table(features), self._model
         parts = []
         for columns in self.bands_.values():
             no_offset = np.zeros_like(model.offset)
             band = LinearModel(model.mean[columns], [model.factors[0][columns]], no_offset)
-            parts.append(self._label(band.predict(table[:, columns]), features))
-        if not self._responses.labelled:
+            parts.append(self._label(band.predict(table[:, columns]), features.coords))
+        if not self._responses.layout.labelled:
             return np.stack(parts)
         return xr.concat(parts, "band").assign_coords(band=list(self.bands_))
 
 
-def _read_bands(bands: Any, n_features: int) -> dict[Any, np.ndarray]:
+def _read_bands(bands: Bands, n_features: int) -> dict[Hashable, np.ndarray]:
     everything = np.arange(n_features)
     problem = ValueError(
         f"bands={bands!r} must hold each of the n_features={n_features} columns once, with no "

@@ -43,8 +43,7 @@ def decompose(
 
     def one(name: str) -> tuple[RidgeSolver, Any]:
         solver = RidgeSolver(features[name][train], groups=pictures[train], device=device)
-        solver.expect(n_targets)  # once here, as each block has few
-        return solver, solver.project(features[name][held_out], n_targets)
+        return solver, solver.project(features[name][held_out])
 
     widest_first = sorted(features, key=lambda name: -features[name].shape[1])
     # In turn on a device: CUDA's linear algebra must not be first used by two threads at once.

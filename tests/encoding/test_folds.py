@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from packaging.version import Version
 from sklearn import model_selection as ms
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics import r2_score
@@ -13,7 +11,6 @@ from sklearn.preprocessing import StandardScaler
 
 import skecog as se
 from skecog.encoding import RidgeSolver
-from skecog.encoding._splits import group_folds
 
 ALPHAS = np.logspace(4, -1, 6)
 SPLITTERS = {
@@ -40,7 +37,7 @@ def refitted_errors(X, Y, folds):
 
 
 def errors_in_folds(X, Y, folds, **options):
-    return RidgeSolver(X, alphas=ALPHAS, cv=folds, **options).validation.assess(Y)[2]
+    return np.array([RidgeSolver(X, alphas=a, cv=folds, **options).solve(Y).error for a in ALPHAS])
 
 
 @pytest.mark.parametrize("splitter", SPLITTERS)
@@ -83,18 +80,6 @@ def test_held_out_samples_leave_no_trace_in_their_fold(p):
     assert_allclose(residuals()[10:20], before[10:20], atol=1e-6)
 
 
-@given(st.lists(st.integers(1, 9), min_size=7, max_size=60), st.integers(2, 7))
-def test_groups_are_dealt_as_by_scikit_learn(sizes, n_folds):
-    groups = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    expected = ms.GroupKFold(n_folds).split(groups, groups=groups)
-    for ours, theirs in zip(group_folds(groups, n_folds), expected, strict=True):
-        for side, expected_side in zip(ours, theirs, strict=True):
-            dealt = (np.sort(np.take(sizes, groups[rows])) for rows in (side, expected_side))
-            assert_array_equal(*dealt)
-            if Version(sklearn.__version__) >= Version("1.9"):  # older ones order ties arbitrarily
-                assert_array_equal(side, expected_side)
-
-
 @pytest.mark.parametrize("p", [10, 200])
 def test_leave_one_out_finds_the_best_default_penalty_despite_uneven_leverage(p):
     rng = np.random.default_rng(0)
@@ -118,3 +103,40 @@ def test_the_score_is_scikit_learns(n, weighted):
         encoder.score(X[:1], new)
     with pytest.raises(ValueError, match="sample_weight"):
         encoder.score(X, new, np.full(n, np.nan))
+
+
+def test_how_the_penalty_was_chosen_is_recorded():
+    rng, run = np.random.default_rng(0), np.arange(60) // 10
+    X, Y = rng.normal(size=(60, 5)), rng.normal(size=(60, 2))
+    encoder = se.RidgeEncoder().fit(X, Y)
+    assert encoder.cv_ == "gcv"
+    assert np.isin(encoder.alpha_, encoder.alphas_).all()
+    assert se.RidgeEncoder(cv="loo").fit(X, Y).cv_ == "loo"
+    assert se.RidgeEncoder([1e-9, 1]).fit(rng.normal(size=(60, 58)), Y).cv_ == "loo"
+    for encoder in (se.RidgeEncoder(), se.BandedRidgeEncoder([2, 3], n_iter=3)):
+        folds = encoder.fit(X, se.as_trials(Y, run=run)).cv_
+        assert len(folds) == 5
+        assert all(set(run[train]).isdisjoint(run[test]) for train, test in folds)
+    # Every run shows every stimulus, so that no run can be held out.
+    assert (
+        encoder.fit(
+            X[np.arange(60) % 10], se.as_trials(Y, run=run, stimulus=np.arange(60) % 10)
+        ).cv_
+        == "gcv"
+    )
+
+
+def test_any_splitter_works_and_sees_the_runs_of_the_targets():
+    class Halves:
+        def get_n_splits(self, X=None, y=None, groups=None):
+            return 1
+
+        def split(self, X, y=None, groups=None):
+            yield np.flatnonzero(groups < 30), np.flatnonzero(groups >= 30)
+
+    rng = np.random.default_rng(0)
+    X, run = rng.normal(size=(60, 5)), rng.permutation(60) // 10
+    y = se.as_trials(rng.normal(size=(60, 2)), run=run, stimulus=np.arange(60))
+    assert_array_equal(se.RidgeEncoder(cv=Halves()).fit(X, y).cv_[0][1], np.arange(30, 60))
+    for train, test in se.RidgeEncoder(cv=se.RunKFold(3)).fit(X, y).cv_:
+        assert set(run[train]).isdisjoint(run[test])

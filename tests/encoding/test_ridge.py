@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import KFold, LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -158,14 +157,15 @@ def test_shapes_and_labels_come_back(encoder):
 @pytest.mark.parametrize("cv", [None, "loo", 3])
 @pytest.mark.parametrize("p", [6, 80])
 @pytest.mark.parametrize("n_stimuli", [40, 25])
-def test_torch_tensors_give_the_same(p, cv, n_stimuli, strict_tensors):
+def test_torch_tensors_give_the_same(p, cv, n_stimuli, pretend_gpu):
     X, Y = problem(40, p, 50)
     X = X[np.arange(40) % n_stimuli]
     for encoder in (se.RidgeEncoder(cv=cv), se.BandedRidgeEncoder(2, n_iter=4, cv=cv)):
         expected = encoder.fit(X, Y).predict(X + 1)
         assert_allclose(
-            encoder.set_params(device="cpu").fit(X, Y).predict(X + 1), expected, atol=1e-7
+            encoder.set_params(device="cuda").fit(X, Y).predict(X + 1), expected, atol=1e-7
         )
+    assert pretend_gpu.n_operations
 
 
 def test_many_targets_are_solved_like_few():
@@ -255,12 +255,45 @@ def test_float32_columns_of_unlike_scales_and_given_alphas_are_not_lost():
     assert np.median(se.RidgeEncoder([1e-1, 1e5]).fit(X, Y).alpha_) == 0.1
 
 
-def test_one_subject_of_a_stack_is_matched_by_electrode_and_a_failed_fit_leaves_nothing():
+def test_one_subject_of_a_stack_is_matched_by_electrode_and_a_failed_fit_keeps_the_last():
     X, Y = problem(40, 4, 3, noise=0)
     a = se.as_trials(Y, channels=list("abc"))
     encoder = se.RidgeEncoder().fit(X, se.stack_subjects({"A": a, "B": se.as_trials(X)})[:40])
     assert encoder.score(X, se.stack_subjects({"A": a[:, ::-1]})) > 0.99
     with pytest.raises(ValueError, match="alphas"):
         encoder.set_params(alphas=-1).fit(X, Y)
-    with pytest.raises(NotFittedError):
-        encoder.predict(X)
+    assert encoder.score(X, a) > 0.99
+
+
+@pytest.mark.parametrize("encoder", [se.RidgeEncoder(), se.BandedRidgeEncoder(2, n_iter=3)])
+def test_bad_channels_are_neither_read_nor_predicted(encoder):
+    X, Y = problem(40, 4, 3, noise=0.1)
+    X, Y = np.c_[X, Y[:, 0]], np.c_[Y, np.full(40, np.nan)]
+    features = se.as_trials(X, channels=list("abcde"), bad=["e"])
+    y = se.as_trials(Y, channels=list("wxyz"), bad=["z"])
+    predicted = encoder.fit(features, y).predict(features.where(features.channel != "e"))
+    assert list(encoder.excluded_) == ["e", "z"]
+    xr.testing.assert_allclose(predicted, y[:, :3], atol=0.5)
+    assert encoder.score(features, y) > 0.9
+
+
+def test_another_unit_and_new_trials_of_training_stimuli_are_refused():
+    X, Y = problem(20, 8)
+    y = se.as_trials(Y, stimulus=range(20))
+    encoder = se.RidgeEncoder().fit(X, y)
+    with pytest.raises(ValueError, match="unit"):
+        encoder.predict(X * 1e6)
+    with pytest.raises(ValueError, match="unit"):
+        encoder.score(X, Y * 1e-6)
+    with pytest.raises(ValueError, match="StimulusKFold"):
+        encoder.score(X, y + problem(20, 8, seed=1)[1] / 3)
+    assert encoder.score(X, y) == encoder.score(X, Y)
+
+
+def test_coefficients_carry_the_labels_of_the_features():
+    X, Y = problem(30, 4, 2)
+    layer = ("feature", ["low", "low", "high", "high"])
+    features = xr.DataArray(X, dims=("trial", "feature"), coords={"layer": layer})
+    coef = se.RidgeEncoder().fit(features, se.as_trials(Y, channels=["a", "b"])).coef_
+    expected = se.RidgeEncoder().fit(X, Y).coef_[1, 2:]
+    assert_allclose(coef.sel(channel="b")[coef.layer == "high"], expected)
