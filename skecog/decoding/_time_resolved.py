@@ -124,7 +124,7 @@ def time_resolved_scores(
     subjects = trial_coord(X, "subject")
     codes, names = pd.factorize(np.zeros(len(y)) if subjects is None else subjects)
     scores, chances = [], []
-    for code, name in enumerate(names):
+    for code, name in enumerate(names.tolist()):
         rows = np.flatnonzero(codes == code)
         own = _restrict(folds, rows, name)
         job = _Job(_read(trials, rows), targets[:, rows], estimator, scoring, generalize)

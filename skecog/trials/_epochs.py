@@ -1,6 +1,5 @@
 """Turn MNE's Epochs into labelled trials, without importing MNE."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,6 @@ import pandas as pd
 
 from ._kinds import channel_kinds
 from ._layout import AXES, Coords, Layout
-
-
-def is_epochs(data: Any) -> bool:
-    """Whether `data` is an Epochs, or the list of them that scikit-learn's splitters make."""
-    mne = sys.modules.get("mne")
-    first = data[0] if isinstance(data, list) and data else data
-    return mne is not None and isinstance(first, mne.BaseEpochs)
 
 
 def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:

@@ -1,5 +1,6 @@
 """Give trials their labels."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ._epochs import from_epochs, is_epochs
+from ._epochs import from_epochs
 from ._layout import AXES, Coords, Layout
 from ._names import match_names
 
@@ -25,6 +26,13 @@ def column_names(X: Any) -> list[str] | None:
     """The names of a DataFrame's columns, if they are text."""
     names = list(getattr(X, "columns", []))
     return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def is_epochs(data: Any) -> bool:
+    """Whether `data` is an Epochs, or the list of them that scikit-learn's splitters make."""
+    mne = sys.modules.get("mne")
+    first = data[0] if isinstance(data, list) and data else data
+    return mne is not None and isinstance(first, mne.BaseEpochs)
 
 
 def unwrap(X: Any, *, find_triggers: bool = True) -> Any:

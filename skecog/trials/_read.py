@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 from sklearn.utils import check_array
 
-from ._epochs import from_epochs, is_epochs
 from ._intake import take_apart, unwrap
 from ._kinds import channel_kinds, sample_rows
 from ._layout import Coords, Layout
@@ -112,8 +111,6 @@ def read_trials(
 
     `columns` names the second axis of a plain 2-D array. Use `find_absent` on what you read.
     """
-    if is_epochs(X):
-        return Trials(*from_epochs(X))
     X = unwrap(X)
     values = X.data if isinstance(X, xr.DataArray) else X
     is_array = isinstance(values, np.ndarray) or hasattr(values, "dask")
