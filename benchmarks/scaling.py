@@ -12,7 +12,6 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import skecog as se
-from skecog.preprocessing._wavelets import plan_bands
 
 from .harness import PeakMemory, best_time, peak_megabytes
 
@@ -85,25 +84,6 @@ def _cost(step, X):
     return seconds, peak_megabytes(lambda: step.transform(X)) - result.nbytes / 1e6
 
 
-def limits():
-    """How long the wavelet chain would take if only its products, or its input, cost anything."""
-    trials = simulate(20).trials["A"]
-    chain = se.Batched(spectral().transformer[2:], verbose=False)
-    seconds = best_time(lambda: chain.fit_transform(trials))[0]
-    times = trials.time.values
-    read = ((times > -0.5005) & (times < -0.2005)) | ((times > 0.0005) & (times < 0.5005))
-    bands = plan_bands(chain.transformer_[0]._bank, trials.dtype, read.tobytes())[0]
-    per_series = sum(4 * band._taps.size * len(band._weights) for band in bands)
-    square = np.ones((3000, 3000), trials.dtype)
-    rate = 2 * len(square) ** 3 / best_time(lambda: square @ square)[0]
-    products = per_series * trials[..., 0].size / rate
-    reading = best_time(lambda: trials.values.reshape(-1, len(times)) @ square[0, : len(times)])[0]
-    print(
-        f"The wavelet chain takes {seconds / products:.1f}x its matrix products at the peak of "
-        f"{rate / 1e9:.0f} GFLOP/s, and {seconds / reading:.0f}x one read of its input"
-    )
-
-
 def nesting():
     trials = simulate(40).trials["A"]
     for outer, inner in [(1, 1), (1, 2), (2, 1), (2, 2)]:
@@ -123,5 +103,4 @@ if __name__ == "__main__":
     else:
         latency()
         growth()
-        limits()
         nesting()

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
-from skecog.preprocessing._wavelets import plan_bands
+from skecog.preprocessing._morlet import prepare_wavelets
 
 from .. import harness
 from ..harness import DENSE, HEADSET, THESIS, Case, relative_error
@@ -87,7 +87,7 @@ def cold(step, X):
     if len(X) == 1:
         step.fit_transform(X)
         return lambda: step.transform(X)
-    return lambda: plan_bands.cache_clear() or step.fit_transform(X)
+    return lambda: prepare_wavelets.cache_clear() or step.fit_transform(X)
 
 
 def either_n_jobs(function):

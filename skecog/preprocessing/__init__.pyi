@@ -1,5 +1,4 @@
 from ._artifacts import RejectArtifacts as RejectArtifacts
-from ._bandpass import BandpassFilter as BandpassFilter
 from ._bands import BandAverage as BandAverage
 from ._bands import Bands as Bands
 from ._bands import band_edges as band_edges
@@ -7,13 +6,14 @@ from ._bands import band_masks as band_masks
 from ._baseline import BaselineDB as BaselineDB
 from ._baseline import BaselineZScore as BaselineZScore
 from ._batched import Batched as Batched
-from ._bipolar import BipolarReref as BipolarReref
-from ._common_average import CommonAverageReref as CommonAverageReref
+from ._filters import BandpassFilter as BandpassFilter
+from ._filters import NotchFilter as NotchFilter
 from ._flatten import Flatten as Flatten
-from ._montage import Grid as Grid
-from ._montage import grid_cells as grid_cells
+from ._leads import Grid as Grid
+from ._leads import grid_cells as grid_cells
 from ._morlet import MorletAmplitude as MorletAmplitude
-from ._notch import NotchFilter as NotchFilter
+from ._reference import BipolarReref as BipolarReref
+from ._reference import CommonAverageReref as CommonAverageReref
 from ._resample import Resample as Resample
 from ._windows import Crop as Crop
 from ._windows import WindowAverage as WindowAverage

@@ -1,12 +1,13 @@
 """Mark the channels of a trial that hold an artefact."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 
 from .._parameters import positive
 from ..trials import Layout
-from ._kernel import Block, Function, Into, Kernel
-from ._step import Step
-from ._stream import Stream
+from ._step import Apply, Stage, Step, Stream
 
 _MAD_TO_SD = 1.4826
 _LEAST_SPREAD = 0.1  # in steady noise the range hardly varies, and a response would stand out
@@ -48,44 +49,25 @@ class RejectArtifacts(Step):
     def _by_channel(self) -> bool:
         return True
 
-    def _fit(self, stream: Stream) -> Kernel:
+    def _fit(self, stream: Stream) -> None:
         threshold = positive("threshold", self.threshold, "standard deviations")
         stream.refuse_stack("RejectArtifacts")
-        n_channels = _n_channels(stream.layout)
-        each = Function(Layout(("channel",), (n_channels,)), lambda x: _ranges(x, n_channels))
-        ranges = stream.then(each).collect().astype(float)
-        logs = np.log(np.where(ranges > 0, ranges, np.nan))  # neither absent nor flat
-        middle = _median(logs)
-        spread = np.maximum(_MAD_TO_SD * _median(np.abs(logs - middle)), _LEAST_SPREAD)
+        n = stream.layout.shape[0] if stream.layout.dims[0] == "channel" else 1
+        ranges = stream.measure(lambda x: np.ptp(x.reshape(len(x), n, -1), axis=2), (n,))
+        logs = pd.DataFrame(np.log(np.where(ranges > 0, ranges, np.nan), dtype=float))
+        middle = logs.median()  # of the trials in which a channel is neither absent nor flat
+        spread = np.maximum(_MAD_TO_SD * (logs - middle).abs().median(), _LEAST_SPREAD)
         limits = np.exp(np.column_stack([middle + np.log(_DROPOUT), middle + threshold * spread]))
         # Nothing is known of a channel that was never live, so nothing of it is rejected.
         self.limits_ = np.where(np.isnan(limits), [0, np.inf], limits)
-        return self._kernel(stream.layout, ranges)
 
-    def _kernel(self, layout: Layout, measured: np.ndarray | None = None) -> Kernel:
-        least, greatest = self.limits_.T
-
-        def reject(block: Block, out: np.ndarray) -> None:
-            out[...] = block.values
-            ranges = _ranges(out, len(least)) if measured is None else measured[block.rows]
-            out.reshape(*ranges.shape, -1)[(ranges < least) | (ranges > greatest)] = np.nan
-
-        return Into(layout, reject)
+    def _stage(self, layout: Layout) -> Stage:
+        return Apply(layout, partial(reject, limits=self.limits_))
 
 
-def _n_channels(layout: Layout) -> int:
-    return layout.shape[0] if layout.dims[0] == "channel" else 1
-
-
-def _ranges(values: np.ndarray, n_channels: int) -> np.ndarray:
-    flat = values.ravel()
-    # As np.ptp, which takes twice as long over short series.
-    starts = np.arange(0, flat.size, values[0].size // n_channels)
-    ranges = np.maximum.reduceat(flat, starts) - np.minimum.reduceat(flat, starts)
-    return ranges.reshape(len(values), n_channels)
-
-
-def _median(values: np.ndarray) -> np.ndarray:
-    """Of each column, skipping NaN: as np.nanmedian, but quick, and quiet where all are NaN."""
-    ordered, n = np.sort(values, axis=0), np.isfinite(values).sum(axis=0)
-    return np.take_along_axis(ordered, np.array([(n - 1) // 2, n // 2]), axis=0).mean(axis=0)
+def reject(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Set to NaN the channels of each trial whose range lies outside `limits`, (channel, 2)."""
+    series = values.reshape(len(values), len(limits), -1).copy()
+    ranges = np.ptp(series, axis=2)
+    series[(ranges < limits[:, 0]) | (ranges > limits[:, 1])] = np.nan
+    return series.reshape(values.shape)

@@ -3,16 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._parameters import positive
 from ..trials import Interval, Layout
-from ._kernel import Block, Kernel, Mask
-from ._step import Step
-from ._stream import Stream
+from ._step import Batch, Stage, Step, Stream
 
 Bands = Mapping[str, Interval] | Sequence[Interval] | Interval | str | None
 
@@ -140,8 +137,8 @@ class BandAverage(Step):
         self.bands = bands
         self.freqs = freqs
 
-    def _accept(self, stream: Stream) -> Stream:
-        return stream if stream.layout.labelled else super()._accept(stream)  # windows are fine
+    def _check_axes(self, stream: Stream) -> Stream:
+        return stream if stream.layout.labelled else super()._check_axes(stream)  # windows are fine
 
     def _fit(self, stream: Stream) -> None:
         freqs = self._frequencies(stream.layout)
@@ -173,40 +170,30 @@ class BandAverage(Step):
             )
         return given
 
-    def _kernel(self, layout: Layout) -> Kernel:
+    def _stage(self, layout: Layout) -> Stage:
         axis, inside = _axis(layout), self._inside
         weights = inside / inside.sum(axis=1, keepdims=True)
-        coords: dict[str, Any] = {
+        coords: dict[str, object] = {
             "freq": ("freq", [freqs.mean() for freqs in self.bands_.values()]),
             "band": ("freq", list(self.bands_)),
         }
         if "edge" in layout.coords and layout.coords["edge"][0][:1] == ("freq",):
             coords["edge"] = (layout.coords["edge"][0], inside @ layout.coords["edge"][1])
         averaged = layout.swap(layout.dims[axis], {"freq": len(inside)}, **coords)
-        used = np.flatnonzero(inside.any(axis=0))
-        span = slice(used[0], used[-1] + 1)
-        return _BandMeans(averaged, axis + 1, span, weights[:, span])
+        return BandMeans(averaged, axis + 1, weights)
 
 
 @dataclass
-class _BandMeans(Kernel):
-    layout: Layout
+class BandMeans(Stage):
+    """The stage of `BandAverage`: a product with `weights` (band, freq) along `axis`."""
+
     axis: int
-    span: slice  # of the frequencies that any band holds
-    weights: np.ndarray  # (band, freq)
+    weights: np.ndarray
 
-    def reads(self, wanted: Mask) -> Mask:
-        return wanted if self.axis < len(self.layout.shape) else None
-
-    def apply(self, block: Block, wanted: Mask) -> Block:
-        values, out = block.values, block.out
-        before, after = values.shape[: self.axis], values.shape[self.axis + 1 :]
-        if out is None:
-            out = np.empty((*before, len(self.weights), *after), values.dtype)
-        shape = (math.prod(before), -1, math.prod(after))
-        spectra = values.reshape(shape)[:, self.span]
-        np.matmul(self.weights.astype(out.dtype), spectra, out=out.reshape(shape))
-        return block._replace(values=out)
+    def __call__(self, batch: Batch) -> np.ndarray:
+        before, after = batch.values.shape[: self.axis], batch.values.shape[self.axis + 1 :]
+        spectra = batch.values.reshape(math.prod(before), -1, math.prod(after))
+        return (self.weights.astype(spectra.dtype) @ spectra).reshape(*before, -1, *after)
 
 
 def _axis(layout: Layout) -> int:

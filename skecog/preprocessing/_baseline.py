@@ -1,22 +1,97 @@
 """Express each series relative to its pre-stimulus baseline."""
 
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
-from .._device import Array, beside, namespace, to_numpy
+from .._device import Array, namespace
 from .._parameters import one_of
-from ..trials import Interval, Layout, read_trials
-from ._kernel import Block, Kernel, Mask
-from ._means import SpanMeans, centre
-from ._scratch import scratch
-from ._step import Step
-from ._stream import Stream
+from ..trials import Interval, Layout
+from ._step import Batch, Stage, Step, Stream
+from ._windows import FLOOR, Spans, WindowMeans, geometric_means, mean_amplitudes, shifted
 
 _MODES = ("trial", "mean-log", "pooled")
-_FLOOR = 1e-10  # of the baseline: stands for an amplitude of exactly 0, whose dB is infinite
+
+
+def decibels(amplitudes: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """``10 log10(amplitudes / level)``, or 0 where the level is 0."""
+    flat = level == 0
+    ratios = amplitudes * (1 / (level + flat))
+    np.log(np.maximum(ratios, FLOOR, out=ratios), out=ratios)  # log10 takes three times as long
+    ratios *= (~flat * (10 / np.log(10))).astype(ratios.dtype)
+    return ratios
+
+
+def centre(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each series less its mean, with that mean and the standard deviation (last axis kept).
+
+    A series that varies by no more than the rounding of its offset is flat: it becomes exactly 0.
+    """
+    centred = values - values[..., :1]  # so that an offset costs no precision
+    shift = centred.mean(axis=-1, keepdims=True)
+    centred -= shift
+    mean = values[..., :1] + shift
+    spread = np.sqrt(np.vecdot(centred, centred) / values.shape[-1])[..., None]
+    flat = (spread <= 2 * np.finfo(values.dtype).eps * np.abs(mean))[..., 0]
+    centred[flat], spread[flat] = 0, 0
+    return centred, mean, spread
+
+
+@dataclass
+class Decibels(Stage):
+    """The stage of `BaselineDB`.
+
+    The mean of decibels over a window is the decibels of the window's geometric mean. So where
+    windows follow, the wavelets call `summarise` and then `from_summary` in its place.
+    """
+
+    baseline: Spans  # none if it is pooled
+    geometric: bool  # whether the baseline's level is its geometric mean
+    pooled: np.ndarray | None
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        _refuse_negative(batch.values)
+        if self.pooled is not None:
+            return self.from_summary(batch, batch.values)
+        ((start, stop),) = self.baseline
+        baseline = batch.values[..., start:stop]
+        largest = baseline.max(axis=-1, keepdims=True)
+        mean = geometric_means if self.geometric else mean_amplitudes
+        level = mean(baseline / (largest + (largest == 0)), shifted(self.baseline, -start))
+        return self._convert(batch, batch.values, level * largest)
+
+    def summarise(self, coefficients: Array, windows: Spans) -> Array:
+        """Each window's geometric mean and then, unless it is pooled, the baseline's level."""
+        if self.geometric or self.pooled is not None:
+            return geometric_means(coefficients, windows + self.baseline)
+        means = geometric_means(coefficients, windows), mean_amplitudes(coefficients, self.baseline)
+        return namespace(coefficients).concat(means, axis=-1)
+
+    def from_summary(self, batch: Batch, summary: np.ndarray) -> np.ndarray:
+        """The decibels of what `summarise` gave."""
+        if self.pooled is None:
+            return self._convert(batch, summary[..., :-1], summary[..., -1:])
+        level = self.pooled[..., None] * summary.any(axis=-1, keepdims=True)
+        return self._convert(batch, summary, level.astype(summary.dtype))
+
+    def _convert(self, batch: Batch, amplitudes: np.ndarray, level: np.ndarray) -> np.ndarray:
+        message = "BaselineDB: these channels are flat and give 0 dB: {}."
+        batch.warn(message, level == 0, self.layout)
+        return decibels(amplitudes, level)
+
+
+@dataclass
+class _ZScores(Stage):
+    baseline: slice
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        _, mean, spread = centre(batch.values[..., self.baseline])
+        message = "BaselineZScore: these channels have a flat baseline and give z = 0: {}."
+        batch.warn(message, spread == 0, self.layout)
+        scores = batch.values - mean
+        scores *= 1 / np.where(spread == 0, np.inf, spread)
+        return scores
 
 
 class BaselineDB(Step):
@@ -61,42 +136,31 @@ class BaselineDB(Step):
         self.sfreq = sfreq
         self.tmin = tmin
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the baseline and the amplitudes, and learn the pooled baseline if asked to.
-
-        Parameters
-        ----------
-        X : array or DataArray
-            Amplitudes, as from `MorletAmplitude`.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-            The fitted step.
-        """
-        _has_zeros(np.asarray(read_trials(X).values))
-        return super().fit(X)
-
     def _by_channel(self) -> bool:
-        return self.mode == "pooled"
+        return self.baseline_ is not None
 
     def _fit(self, stream: Stream) -> None:
         one_of("mode", self.mode, _MODES)
+        if not stream.stages:
+            _refuse_negative(stream.trials.read(stream.spaced_rows(4)))
         layout = stream.layout
-        self._span = layout.time_axis(self.sfreq, self.tmin).samples(self.baseline, "baseline")
+        span = layout.time_axis(self.sfreq, self.tmin).samples(self.baseline, "baseline")
+        self._spans, self._mode = ((span.start, span.stop),), self.mode
         self.baseline_ = None
         if self.mode == "pooled":
             stream.refuse_stack('BaselineDB(mode="pooled")')
-            each = layout.swap(layout.dims[-1], {"window": 1})
-            means = stream.then(SpanMeans(each, [self._span], layout.shape[-1])).collect()[..., 0]
+            means = self._trial_baselines(stream)
             live = means > 0  # neither absent nor flat
             total = means.sum(axis=0, where=live, dtype=float)
             self.baseline_ = np.asarray(total / np.maximum(live.sum(axis=0), 1))
 
-    def _kernel(self, layout: Layout) -> Kernel:
-        return _Decibels(layout, self._span, self.mode == "mean-log", self.baseline_)
+    def _trial_baselines(self, stream: Stream, rows: np.ndarray | None = None) -> np.ndarray:
+        layout = stream.layout.swap(stream.layout.dims[-1], {"window": 1})
+        return stream.then(WindowMeans(layout, self._spans)).collect(rows)[..., 0]
+
+    def _stage(self, layout: Layout) -> Stage:
+        own = () if self._mode == "pooled" else self._spans
+        return Decibels(layout, own, self._mode == "mean-log", self.baseline_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -142,103 +206,13 @@ class BaselineZScore(Step):
                 "standard deviation needs two. Widen it."
             )
 
-    def _kernel(self, layout: Layout) -> Kernel:
+    def _stage(self, layout: Layout) -> Stage:
         return _ZScores(layout, self._span)
 
 
-@dataclass
-class _Baselined(Kernel):
-    layout: Layout
-    span: slice
-    rowwise = True
-    passes = 4
-
-    def reads(self, wanted: Mask) -> Mask:
-        if wanted is None:
-            return None
-        needed = wanted.copy()
-        needed[self.span] = True
-        return needed
-
-    def split(self, block: Block, wanted: Mask) -> tuple[np.ndarray, Block]:
-        """The baseline's values, and the part of `block` that later steps read."""
-        baseline = block.values[..., block.locate(self.span)]
-        if wanted is None:
-            return baseline, block
-        return baseline, block.cut(slice(wanted.argmax(), len(wanted) - wanted[::-1].argmax()))
-
-
-class _ZScores(_Baselined):
-    def apply(self, block: Block, wanted: Mask) -> Block:
-        baseline, block = self.split(block, wanted)
-        _, mean, spread = centre(baseline)
-        if (flat := spread == 0).any():
-            message = "BaselineZScore: these channels have a flat baseline and give z = 0: {}."
-            block.note(message, flat[..., 0], self.layout)
-            spread[flat] = np.inf
-        scores = np.subtract(block.values, mean, out=block.out)
-        scores *= 1 / spread
-        return block._replace(values=scores)
-
-
-@dataclass
-class _Decibels(_Baselined):
-    mean_log: bool
-    pooled: np.ndarray | None
-    portable = True
-
-    def reads(self, wanted: Mask) -> Mask:
-        return super().reads(wanted) if self.pooled is None else wanted
-
-    def apply(self, block: Block, wanted: Mask) -> Block:
-        has_zeros = _has_zeros(block.values)
-        baseline, block = self.split(block, wanted)
-        if self.pooled is None:
-            level = baseline.sum(-1)[..., None] / baseline.shape[-1]
-        else:
-            level = beside(
-                self.pooled.take(block.numbers() % self.pooled.size)[..., None], baseline
-            )
-        flat = level == 0
-        scale = 1 / (level + flat)
-        if self.mean_log:
-            scale = scale / 10 ** _bels(baseline, scale, has_zeros).mean(-1)[..., None]
-        decibels = _bels(block.values, scale, has_zeros, _room(block))
-        decibels *= 10
-        if has_zeros and self.pooled is not None:
-            flat = flat | (block.values == 0).all(-1)[..., None]
-        if flat.any():
-            message = "BaselineDB: these channels are flat and give 0 dB: {}."
-            block.note(message, to_numpy(flat)[..., 0], self.layout)
-            decibels *= ~flat  # an absent channel stays NaN
-        return block._replace(values=decibels)
-
-
-def _has_zeros(amplitudes: Array) -> bool:
-    """Whether an amplitude is 0. A negative one is refused."""
-    if amplitudes.min() > 0:  # not if any is NaN
-        return False
+def _refuse_negative(amplitudes: np.ndarray) -> None:
     if (amplitudes < 0).any():
         raise ValueError(
             "Negative values in data passed to BaselineDB, which takes amplitudes. Put "
             "MorletAmplitude before it, or use BaselineZScore for voltages."
         )
-    return bool((amplitudes == 0).any())
-
-
-def _room(block: Block) -> np.ndarray | None:
-    """Where to put a result that has the shape of `block`."""
-    values = block.values
-    if block.out is not None or not isinstance(values, np.ndarray):
-        return block.out
-    # In a wavelet's tile, time varies slowest.
-    transposed = values.strides[-1] > values.itemsize
-    return scratch("decibels", values.T.shape, values).T if transposed else None
-
-
-def _bels(amplitudes: Array, scale: Array, has_zeros: bool, out: np.ndarray | None = None) -> Array:
-    xp = namespace(amplitudes)
-    ratio = xp.multiply(amplitudes, scale, out=out)
-    if has_zeros:
-        ratio[ratio == 0] = _FLOOR
-    return xp.log10(ratio, out=ratio)

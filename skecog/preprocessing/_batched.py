@@ -1,28 +1,27 @@
 """Run a chain of steps a few trials at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._parameters import count
-from ..trials import Layout, find_absent, read_trials
-from ._kernel import Block, Kernel, Mask
-from ._step import Step
-from ._stream import Stream
+from ..trials import Layout, Trials, find_absent, read_trials
+from ._step import Batch, Stage, Step, Stream
 
 
 class Batched(Step):
     """Run signal steps a few trials at a time on all cores, so that no intermediate exists whole.
 
     The result, fitted state included, is that of `transformer` alone, whatever the batch size. It
-    also comes sooner: `Batched` knows the whole chain, so wavelets are computed only at the
-    samples that later steps read. Memory maps and Dask arrays are read lazily. Within
+    also comes sooner: wavelets that are followed by windows are computed only at the samples that
+    the windows and the baseline read. Memory maps and Dask arrays are read lazily. Within
     ``joblib.parallel_config(backend="dask")``, the batches run on the cluster.
 
     Parameters
@@ -52,15 +51,14 @@ class Batched(Step):
     (20, 4, 30, 9)
     """
 
-    _memory = (
-        1.0,
+    _memory_remedy = (
         "End the chain inside Batched with a step that reduces the data, such as WindowAverage "
-        "or BandAverage, or transform the trials in parts.",
+        "or BandAverage, or transform the trials in parts."
     )
 
     def __init__(
         self,
-        transformer: Any,
+        transformer: BaseEstimator,
         *,
         batch_size: int | None = None,
         n_jobs: int | None = None,
@@ -78,10 +76,9 @@ class Batched(Step):
     def _open(self, X: Any, reset: bool) -> Stream:
         size = None if self.batch_size is None else count("batch_size", self.batch_size)
         stream = super()._open(X, reset)
-        return stream._replace(batch_size=size, n_jobs=self.n_jobs, verbose=bool(self.verbose))
+        return replace(stream, batch_size=size, n_jobs=self.n_jobs, verbose=bool(self.verbose))
 
     def _fit_extend(self, stream: Stream) -> Stream:
-        self.__dict__.pop("_layout", None)
         transformer, layout = clone(self.transformer), stream.layout
         for step in _steps(transformer):
             if not hasattr(step, "transform"):
@@ -93,21 +90,21 @@ class Batched(Step):
                 )
         for step in _steps(transformer):
             ours = isinstance(step, Step)
-            stream = step._fit_extend(stream) if ours else _add_other(stream, step, fit=True)
+            stream = step._fit_extend(stream) if ours else _add_foreign(stream, step, fit=True)
         self.transformer_, self._layout, self.n_features_in_ = transformer, layout, layout.shape[0]
         return stream
 
     def _extend(self, stream: Stream) -> Stream:
         for step in _steps(self.transformer_):
             ours = isinstance(step, Step)
-            stream = step._extend(stream) if ours else _add_other(stream, step, fit=False)
+            stream = step._extend(stream) if ours else _add_foreign(stream, step, fit=False)
         return stream
 
     def _ends_in_table(self) -> bool:
         return any(hasattr(s, "get_feature_names_out") for s in list(_steps(self.transformer))[-1:])
 
     @available_if(_ends_in_table)
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """The column names of a chain that ends in `Flatten`.
 
         Parameters
@@ -132,7 +129,7 @@ class Batched(Step):
         return tags
 
 
-def _steps(transformer: Any) -> Iterator[Any]:
+def _steps(transformer: BaseEstimator) -> Iterator[BaseEstimator]:
     if isinstance(transformer, Pipeline):
         for _, step in transformer.steps:
             yield from _steps(step)
@@ -141,34 +138,38 @@ def _steps(transformer: Any) -> Iterator[Any]:
 
 
 @dataclass
-class _Other(Kernel):
-    """A transformer from outside skecog, which sees each block as it would see whole data."""
+class _Foreign(Stage):
+    """A transformer from outside skecog, which sees each batch as it would see whole data."""
 
-    layout: Layout
     source: Layout
-    transformer: Any
+    transformer: BaseEstimator
 
-    def apply(self, block: Block, wanted: Mask) -> Block:
-        # A copy, since it may write in place.
-        given = self.source.wrap(block.values.copy(), block.coords)
-        values = np.asarray(read_trials(self.transformer.transform(given)).values, given.dtype)
-        find_absent(values, self.layout, block.rows, name=f"The output of {self.transformer}")
-        return block._replace(values=values)
+    def __call__(self, batch: Batch) -> np.ndarray:
+        result = _transform(self.transformer, self.source.wrap(batch.values, batch.coords))
+        values = np.asarray(result.values, batch.values.dtype)
+        find_absent(values, self.layout, batch.rows, name=f"The output of {self.transformer}")
+        return values
 
 
-def _add_other(stream: Stream, transformer: Any, fit: bool) -> Stream:
-    rows = stream.spread(4)
+def _transform(transformer: BaseEstimator, X: Any) -> Trials:
+    """Apply it to a copy, since it may write in place. Trials are no table, whatever is set."""
+    with config_context(transform_output="default"):
+        return read_trials(transformer.transform(X.copy()))
+
+
+def _add_foreign(stream: Stream, transformer: BaseEstimator, fit: bool) -> Stream:
+    """Try the transformer on a few trials, for its layout and to see that it treats each alone."""
+    rows = stream.spaced_rows(4)
     sample = stream.layout.wrap(stream.collect(rows), stream.coords_of(rows))
     if fit:
         transformer.fit(sample)
-    together = read_trials(transformer.transform(sample.copy()))
-    singles = (transformer.transform(sample[i : i + 1].copy()) for i in range(len(rows)))
-    alone = np.concatenate([read_trials(single).read() for single in singles])
-    joint = together.read()
+    together = _transform(transformer, sample)
+    singles = (_transform(transformer, sample[i : i + 1]) for i in range(len(rows)))
+    joint, alone = together.read(), np.concatenate([single.read() for single in singles])
     slack = 1e-5 * np.abs(np.nan_to_num(joint)).max()
     if joint.shape != alone.shape or not np.allclose(joint, alone, 0, slack, equal_nan=True):
         raise ValueError(
             f"transformer holds {transformer}, whose result for a trial depends on the other "
             "trials in its batch. Put it after Batched in the pipeline."
         )
-    return stream.then(_Other(together.layout, stream.layout, transformer))
+    return stream.then(_Foreign(together.layout, stream.layout, transformer))

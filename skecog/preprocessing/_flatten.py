@@ -1,16 +1,15 @@
 """Turn trials into the rows of a table."""
 
 import itertools
-from collections.abc import Iterable
-from typing import Any
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from ..trials import Coords, Layout, match_channels
-from ._kernel import Block, Function, Into, Kernel
-from ._step import Step
-from ._stream import Stream
+from ._step import Batch, Stage, Step, Stream
 
 _UNITS = {"freq": "Hz", "time": "s", "window": "s"}
 
@@ -32,31 +31,18 @@ class Flatten(Step):
 
     _columns = "channel"
 
-    def _accept(self, stream: Stream) -> Stream:
-        stream = super()._accept(stream)
-        if isinstance(signals := stream.layout.signals, slice):
-            return stream
-        return stream.then(
-            Function(stream.layout.take("channel", signals), lambda x: x[:, signals])
-        )
+    def _check_axes(self, stream: Stream) -> Stream:
+        stream = super()._check_axes(stream)
+        return stream.take_channels(stream.layout.signals)
 
     def _fit(self, stream: Stream) -> None:
         self._electrodes = dict(_electrodes(stream.trials.coords))
 
-    def _kernel(self, layout: Layout) -> Kernel:
-        known = self._electrodes
+    def _stage(self, layout: Layout) -> Stage:
+        table = Layout(("feature",), (math.prod(layout.shape),), {}, layout.attrs, layout.labelled)
+        return _Rows(table, self._electrodes)
 
-        def flatten(block: Block, out: np.ndarray) -> None:
-            rows = out.reshape(block.values.shape)
-            rows[...] = block.values
-            for row, (subject, names) in zip(rows, _electrodes(block.coords), strict=False):
-                if not np.array_equal(fitted := known.get(subject, names), names):
-                    row[...] = _reordered(row, names, fitted)
-
-        size = int(np.prod(layout.shape))
-        return Into(Layout(("feature",), (size,), {}, layout.attrs, layout.labelled), flatten)
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """Name each column by its channel, frequency and time.
 
         Parameters
@@ -81,7 +67,19 @@ class Flatten(Step):
         return np.array(["|".join(parts) for parts in itertools.product(*axes)], dtype=object)
 
 
-def _electrodes(coords: Coords) -> Iterable[tuple[Any, np.ndarray]]:
+@dataclass
+class _Rows(Stage):
+    electrodes: dict[Hashable, np.ndarray]  # the channels that each stacked subject had in fit
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        trials = batch.values.copy() if self.electrodes else batch.values
+        for trial, (subject, names) in zip(trials, _electrodes(batch.coords), strict=False):
+            if not np.array_equal(fitted := self.electrodes.get(subject, names), names):
+                trial[...] = _reordered(trial, names, fitted)
+        return trials.reshape(len(trials), -1)
+
+
+def _electrodes(coords: Coords) -> Iterable[tuple[Hashable, np.ndarray]]:
     """Each trial's subject and channel names, if the trials are stacked."""
     if not {"electrode", "subject"} <= coords.keys():
         return ()

@@ -1,13 +1,22 @@
-"""Tell from channel names which are contacts, on which lead, and with which number."""
+"""Tell from names, numbers and positions which contacts are neighbours on which lead."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
 
 from ..trials import INTRACRANIAL, UNSTATED, bare_names, lead_key, not_neural
 
+Shape = tuple[int, int]
+Grid = Shape | Mapping[str, Shape] | None
+
+# On implanted leads, neighbours lie up to 1.6 median steps apart, and row ends 3 or more.
+MAX_STEP = 2.0
 _NUMBERED = re.compile(r"(?P<lead>.*?)(?P<number>\d+)(?P<prime>'*)")
 _MIDLINE = re.compile(r"(n|fp|af|f|fc|c|cp|p|po|o|i)z")
 _TEN_TWENTY = re.compile(r"(fp|o|a|m)[12]|[fp][3478]|c[34]|t[3-8]")
@@ -96,3 +105,169 @@ def _tell_apart(group: list[Contact], names: Sequence[str]) -> list[list[Contact
         f"The channels {twins} all read as contact {number} of lead {group[0].lead!r}. "
         "Rename or drop all but one, or pass pairs=[(anode, cathode), ...]."
     )
+
+
+def pair_neighbours(
+    leads: Sequence[Lead], bads: Collection[int], positions: np.ndarray, grid: Grid
+) -> list[tuple[int, int]]:
+    """The (anode, cathode) channels, lead by lead. `positions` is (channel, 3), NaN if unknown."""
+    pairs = []
+    for lead, shape in zip(leads, _shapes(leads, grid), strict=True):
+        if sum(channel not in bads for channel in lead.contacts.values()) < 2:
+            continue
+        for number in _anodes(lead, shape, positions):
+            pair = lead.contacts[number], lead.contacts[number + 1]
+            if not any(channel in bads for channel in pair):
+                pairs.append(pair)
+    return pairs
+
+
+def _anodes(lead: Lead, shape: Shape | None, positions: np.ndarray) -> list[int]:
+    """The numbers of the contacts whose successor is also their neighbour."""
+    numbers, steps = _distances(lead, positions, 1)
+    known, usual = np.isfinite(steps), _median(steps)
+    keep = ~(steps > MAX_STEP * usual)
+    # In two columns the row ends are only 1.4 steps long, but every second contact is adjacent.
+    if shape is None and _median(_distances(lead, positions, 2)[1]) < 1.2 * usual:
+        shape = (max(lead.contacts), 2)
+
+    if shape is not None:
+        keep &= _cells(lead, shape, numbers)[:, 1] < shape[1] - 1
+    elif lead.may_be_grid and 2 * known.sum() < len(known):
+        raise ValueError(_unknown_layout(lead))
+    elif lead.may_be_grid or not keep.all():
+        keep &= known  # a step that cannot be measured may be a row's end
+    return numbers[keep].tolist()
+
+
+def _distances(lead: Lead, positions: np.ndarray, apart: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each number that has a contact `apart` further on, and the distance to it, or NaN."""
+    numbers = [number for number in lead.contacts if number + apart in lead.contacts]
+    start, end = ([lead.contacts[number + n] for number in numbers] for n in (0, apart))
+    distances = np.linalg.norm(positions[start] - positions[end], axis=1)
+    # Files fill unknown positions with one value, usually zero.
+    return np.array(numbers, int), np.where(distances > 0, distances, np.nan)
+
+
+def _median(distances: np.ndarray) -> float:
+    """The lower median, so that one row's end among two steps still stands out."""
+    known = distances[np.isfinite(distances)]
+    return float(np.quantile(known, 0.5, method="lower")) if len(known) else np.nan
+
+
+def grid_cells(sites: xr.DataArray, grid: Grid) -> np.ndarray:
+    """Find each site's row and column, by the rule with which `BipolarReref` pairs contacts.
+
+    Parameters
+    ----------
+    sites : DataArray of shape (site,)
+        Only its labels are read. A bipolar pair lies at its first contact, and a named contact
+        where its number says. Unnamed sites fill the grid, or all but its last column, in order.
+    grid : (rows, columns) or mapping from lead to that
+        As in :class:`~skecog.BipolarReref`. A lead that it does not describe is a single row.
+
+    Returns
+    -------
+    ndarray of int, shape (site, 2)
+        Rows and columns from 0. The leads lie one below another, with an empty row between them.
+
+    Examples
+    --------
+    >>> sites = xr.DataArray(np.zeros(3), {"channel": ["G4", "G1", "S2"]})
+    >>> grid_cells(sites, {"G": (2, 2)}).tolist()
+    [[1, 1], [0, 0], [3, 1]]
+    """
+    leads, paired = [], {"lead", "contact"} <= set(sites.coords)
+    if sites.dims == ("channel",) and paired:
+        names, numbers = sites["lead"].values.tolist(), sites["contact"].values.tolist()
+        for name in dict.fromkeys(names):
+            own = {numbers[site]: site for site in range(len(names)) if names[site] == name}
+            leads.append(Lead(name, "", {max(own) + 1: -1} | own))  # -1 is the last second contact
+    elif sites.dims == ("channel",) and sites["channel"].dtype.kind in "OU":
+        leads, others = find_leads(sites["channel"].values.tolist(), ["ecog"] * sites.size)
+        leads = [] if others else leads
+    if not leads:
+        n_rows, n_columns = (1, 0) if isinstance(grid, Mapping) else check_shape(grid)
+        if sites.size not in (n_rows * n_columns, n_rows * (n_columns - 1)):
+            raise ValueError(
+                f"grid={grid!r} does not fit {sites.size} sites. Give the (rows, columns) of the "
+                "sites or of their contacts, or leave it out."
+            )
+        return np.column_stack(np.divmod(np.arange(sites.size), sites.size // n_rows))
+    cells, top = np.empty((sites.size, 2), int), 0
+    for lead, shape in zip(leads, _shapes(leads, grid), strict=True):
+        own = {number: site for number, site in lead.contacts.items() if site >= 0}
+        shape = shape or (1, lead.size)
+        found = _cells(lead, shape, np.array(list(own)))
+        if paired and (found[:, 1] == shape[1] - 1).any():
+            raise ValueError(
+                f"grid={grid!r} does not fit the pairs of lead {lead.name!r}. Give BipolarReref's."
+            )
+        cells[list(own.values())] = found + np.array([top, 0])
+        top += found[:, 0].max() + 2
+    return cells
+
+
+def _cells(lead: Lead, shape: Shape, numbers: np.ndarray) -> np.ndarray:
+    """The row and column of each contact number: grids are numbered row by row."""
+    return np.column_stack(np.divmod(numbers - _origin(lead, shape), shape[1]))
+
+
+def _origin(lead: Lead, shape: Shape) -> int:
+    """The number of the grid's first contact."""
+    low, high, size = min(lead.contacts), max(lead.contacts), shape[0] * shape[1]
+    if lead.size <= size:
+        return lead.first
+    if high - low + 1 == size or (shape[0] == 1 and high - low < size):  # numbered from 65, say
+        return low
+    raise ValueError(
+        f"grid={shape} has room for {size} contacts, but lead {lead.name!r} is numbered from {low} "
+        f"to {high}. Pass its (rows, columns), as in grid={{{lead.name!r}: (rows, columns)}}."
+    )
+
+
+def _unknown_layout(lead: Lead) -> str:
+    what = f"Lead {lead.name!r}" if lead.name else "The unnamed lead"
+    grid = f"{{{lead.name!r}: (rows, columns)}}" if lead.name else "(rows, columns)"
+    return (
+        f"{what} has contacts up to number {max(lead.contacts)} and no positions, so it may be a "
+        f"grid, whose rows must not be joined. Pass grid={grid}, with (1, {lead.size}) for a "
+        "single row; or give the trials x, y and z; or pass pairs=[(anode, cathode), ...]."
+    )
+
+
+def _shapes(leads: Sequence[Lead], grid: Grid) -> list[Shape | None]:
+    """What `grid` says of each lead."""
+    if grid is None:
+        return [None] * len(leads)
+    sizes = {lead.name: lead.size for lead in leads}
+    if isinstance(grid, Mapping):
+        shapes = {lead_key(str(name)): check_shape(shape) for name, shape in grid.items()}
+        if unknown := [name for name in grid if lead_key(str(name)) not in map(lead_key, sizes)]:
+            raise ValueError(f"grid names {unknown}, but the leads are {list(sizes)}.")
+        return [
+            check_shape(grid[lead.name]) if lead.name in grid else shapes.get(lead_key(lead.name))
+            for lead in leads
+        ]
+
+    rows, columns = shape = check_shape(grid)
+    large = [lead for lead in leads if lead.may_be_grid or len(leads) == 1]
+    # A bare shape is not stretched over a second, smaller grid, whose rows may be shorter.
+    filled = [lead for lead in large or leads if 0 <= rows * columns - lead.size < columns]
+    meant = large if len(large) == 1 else filled
+    if not meant and list(sizes.values()) != [columns] * rows:  # or else each row has a name
+        raise ValueError(
+            f"grid={shape} fits none of the leads, whose sizes are {sizes}. "
+            "Pass grid={lead: (rows, columns), ...}."
+        )
+    return [shape if lead in meant else None for lead in leads]
+
+
+def check_shape(shape: Any) -> Shape:
+    """Return `shape` as (rows, columns)."""
+    if np.shape(shape) != (2,) or not all(isinstance(n, Integral) and int(n) > 0 for n in shape):
+        raise ValueError(
+            f"grid has the shape {shape!r}. Pass (rows, columns) as two positive integers, or a "
+            "mapping from lead to that."
+        )
+    return int(shape[0]), int(shape[1])

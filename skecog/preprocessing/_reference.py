@@ -1,27 +1,53 @@
-"""What the re-referencing steps know of the channels, from labels and from their parameters."""
+"""Re-reference channels: to their neighbours, or to their common average."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from ..trials import Layout
-from ._stream import Stream
+from ..trials import Layout, not_neural
+from ._leads import Grid, Lead, check_shape, find_leads, pair_neighbours
+from ._step import Apply, Stage, Step, Stream
+
+Channel = str | int  # a name or, among unnamed channels, an index
+
+
+def bipolar(values: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The differences within `pairs`, (pair, 2), of the channels of (trial, channel, ...)."""
+    differences = values.take(pairs[:, 0], axis=1)
+    differences -= values.take(pairs[:, 1], axis=1)
+    return differences
+
+
+def common_average(values: np.ndarray, groups: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Subtract from each channel of (trial, channel, ...) the mean of its group.
+
+    `groups` numbers each channel's group from 0, and `counted` marks those that enter the means.
+    """
+    series = values.reshape(*values.shape[:2], -1)
+    absent = np.isnan(series[..., :1])
+    members = (np.arange(groups.max() + 1)[:, None] == groups) & counted & ~absent.mT
+    counts = members.sum(axis=2, keepdims=True)  # (trial, group, 1)
+    # A channel left alone would be all zeros, so it becomes absent.
+    weights = (members / np.where(counts > 1, counts, np.nan)).astype(values.dtype)
+    means = weights @ (np.where(absent, 0, series) if absent.any() else series)
+    return (series - (means[:, groups] if groups.any() else means)).reshape(values.shape)
 
 
 @dataclass(frozen=True)
 class Channels:
     """Names (or else indices), types and bad marks, in the data's order."""
 
-    labels: list[Any]
+    labels: list[Channel]
     named: bool
     types: list[str]
     bads: frozenset[int]
 
     @classmethod
     def read(
-        cls, stream: Stream, names: Sequence[str] | None, bads: Sequence[Any] | None, step: str
+        cls, stream: Stream, names: Sequence[str] | None, bads: Sequence[Channel] | None, step: str
     ) -> "Channels":
         """Join a step's `channels` and `bads` with the labels of its input."""
         stream.refuse_stack(step)
@@ -48,12 +74,237 @@ class Channels:
         """Names to parse. Unnamed channels read as one lead, numbered from 1."""
         return [str(label if self.named else label + 1) for label in self.labels]
 
-    def by_label(self, reasons: dict[int, str]) -> dict[Any, str]:
+    def by_label(self, reasons: dict[int, str]) -> dict[Channel, str]:
         """`reasons` in the data's order, under the channels' own labels."""
         return {self.labels[channel]: reasons[channel] for channel in sorted(reasons)}
 
 
-def index_of(channel: Any, labels: list[Any], parameter: str) -> int:
+class BipolarReref(Step):
+    """Subtract from each contact its neighbour, which cancels the shared reference.
+
+    The output channel ``"A1-A2"`` is ``A1 - A2``, placed at their midpoint. It is absent where
+    either contact is. Its coordinates ``lead`` and ``contact`` are those of ``A1``.
+
+    Leads and contact numbers are read from the names, whatever their order, case, padding, type
+    prefix (``POL``, ``EEG``) or reference suffix (``-Ref``). No pair spans a gap in the numbers,
+    uses a bad, scalp or non-neural channel, or is longer than twice its lead's median step. A
+    lead that may be a grid (numbered past 12 if its type is ECoG, and past 18 otherwise) needs
+    `grid` or positions. :class:`skecog.plotting.MontageDisplay` draws the result.
+
+    Parameters
+    ----------
+    pairs : "auto" or sequence of (anode, cathode), default="auto"
+        ``"auto"`` pairs the neighbours within each lead; unnamed channels are one lead. Explicit
+        pairs are names or indices; any with a bad contact are left out, with a warning.
+    grid : (rows, columns) or mapping from lead to that, optional
+        Contacts are numbered row by row and paired within rows, so the thesis's grid is
+        ``(16, 8)``. A bare shape describes the one lead that may be a grid, or those it fits.
+    channels : sequence of str, optional
+        Channel names, for a plain array.
+    bads : sequence of str or int, optional
+        Bad channels, besides those that the data mark.
+
+    Attributes
+    ----------
+    pairs_ : list of (anode, cathode)
+        By name or, for unnamed channels, by index.
+    excluded_ : dict
+        From each channel that is in no pair to the reason.
+    leads_ : dict
+        From each lead's name to its ``{contact number: channel}``. Empty for explicit pairs.
+    positions_ : dict
+        From each channel with a position to its (x, y, z).
+
+    Examples
+    --------
+    >>> step = BipolarReref(channels=["A2", "A1", "EKG", "A3"])
+    >>> step.fit_transform(np.array([[2.0, 5.0, 9.0, 1.0]]))
+    array([[3., 1.]])
+    >>> step.pairs_, step.excluded_
+    ([('A1', 'A2'), ('A2', 'A3')], {'EKG': 'not neural, by its name'})
+    """
+
+    before_cutting = "channels"
+    _columns = "channel"
+
+    def __init__(
+        self,
+        pairs: str | Sequence[tuple[Channel, Channel]] = "auto",
+        *,
+        grid: Grid = None,
+        channels: Sequence[str] | None = None,
+        bads: Sequence[Channel] | None = None,
+    ) -> None:
+        self.pairs = pairs
+        self.grid = grid
+        self.channels = channels
+        self.bads = bads
+
+    def _fit(self, stream: Stream) -> None:
+        channels = Channels.read(stream, self.channels, self.bads, "BipolarReref")
+        positions = _positions(stream.layout)
+        leads: list[Lead] = []
+        if isinstance(self.pairs, str) and self.pairs == "auto":
+            leads, reasons = self._find_leads(channels)
+            pairs = pair_neighbours(leads, channels.bads, positions, self.grid)
+            other = "no good neighbour on its lead"
+        else:
+            pairs, reasons, other = self._listed_pairs(channels), {}, "not in pairs"
+        reasons = dict.fromkeys(channels.bads, "marked bad") | reasons
+        unused = set(range(len(channels.labels))).difference(*pairs)
+        excluded = channels.by_label({channel: reasons.get(channel, other) for channel in unused})
+        if not pairs:
+            raise ValueError(
+                f"BipolarReref finds no pair among these n_features={len(unused)} channels: "
+                f"{summarise(excluded)}. Pass pairs=[(anode, cathode), ...], or use "
+                "CommonAverageReref."
+            )
+        labels = channels.labels
+        self._pairs, self.excluded_ = np.array(pairs), excluded
+        self.pairs_ = [(labels[anode], labels[cathode]) for anode, cathode in pairs]
+        placed = np.flatnonzero(np.isfinite(positions).all(axis=1))
+        self.positions_ = {labels[channel]: positions[channel] for channel in placed}
+        self.leads_: dict[str, dict[int, Channel]] = {}
+        for lead in leads:
+            contacts = {number: labels[channel] for number, channel in lead.contacts.items()}
+            taken = lead.name in self.leads_  # by a lead of another type or spelling
+            self.leads_[f"{lead.name} ({min(contacts.values())})" if taken else lead.name] = (
+                contacts
+            )
+
+    def _find_leads(self, channels: Channels) -> tuple[list[Lead], dict[int, str]]:
+        if channels.named:
+            return find_leads(channels.names, channels.types)
+        reasons = not_neural(channels.names, channels.types)
+        neural = [channel for channel in channels.labels if channel not in reasons]
+        if self.grid is not None and np.prod(check_shape(self.grid)) != len(neural):
+            raise ValueError(
+                f"grid={self.grid!r} does not hold the n_features={len(neural)} unnamed channels. "
+                "Pass their (rows, columns), or name them with channels=..."
+            )
+        kind = "ecog" if "ecog" in channels.types else ""
+        return [Lead("", kind, dict(enumerate(neural, 1)))] if neural else [], reasons
+
+    def _listed_pairs(self, channels: Channels) -> list[tuple[int, int]]:
+        listed = np.array(self.pairs, object)
+        if listed.ndim != 2 or listed.shape[1] != 2 or self.grid is not None:
+            raise ValueError(
+                f"pairs={self.pairs!r} must be 'auto' or, without grid, a list of (anode, cathode)."
+            )
+        labels = channels.labels
+        pairs = [(index_of(a, labels, "pairs"), index_of(c, labels, "pairs")) for a, c in listed]
+        if len(set(pairs)) < len(pairs) or any(anode == cathode for anode, cathode in pairs):
+            raise ValueError(f"pairs={self.pairs!r} repeats a pair, or a channel within one.")
+        if bad := [labels[c] for c in sorted(channels.bads.intersection(np.ravel(pairs)))]:
+            warnings.warn(f"The pairs with the bad channels {bad} are left out.", stacklevel=5)
+        return [pair for pair in pairs if channels.bads.isdisjoint(pair)]
+
+    def _stage(self, layout: Layout) -> Stage:
+        return Apply(self._paired(layout), partial(bipolar, pairs=self._pairs))
+
+    def _paired(self, layout: Layout) -> Layout:
+        """The layout with the pairs' labels: the anode's, but for names, bads and positions."""
+        paired = layout.take("channel", self._pairs[:, 0])
+        if not layout.labelled:
+            return paired
+        labels = {"channel": np.array([f"{anode}-{cathode}" for anode, cathode in self.pairs_])}
+        if self.leads_:
+            places = {
+                c: (lead, n) for lead, contacts in self.leads_.items() for n, c in contacts.items()
+            }
+            anodes = zip(*(places[anode] for anode, _ in self.pairs_), strict=True)
+            labels["lead"], labels["contact"] = map(np.array, anodes)
+        if "bad" in layout.coords:  # the data to transform may mark more than fit's did
+            labels["bad"] = bad_mask(layout)[self._pairs].any(axis=1)
+        for axis, values in zip("xyz", _positions(layout).T, strict=True):
+            if axis in layout.coords:
+                labels[axis] = values[self._pairs].mean(axis=1)
+        coords = {name: (("channel",), values) for name, values in labels.items()}
+        return replace(paired, coords={**paired.coords, **coords})
+
+
+class CommonAverageReref(Step):
+    """Subtract the mean of the good neural channels from each of them.
+
+    ``out[c] = x[c] - mean(x[good])`` at every sample. Bad and non-neural channels, which are
+    recognised as in :class:`BipolarReref`, are in neither the mean nor the output. An absent
+    channel is skipped in that trial's mean, and stays absent.
+
+    Parameters
+    ----------
+    per_lead : bool, default=False
+        Take one mean for each strip, grid or depth electrode, as told by the channels' names.
+    channels : sequence of str, optional
+        Channel names, for a plain array.
+    bads : sequence of str or int, optional
+        Bad channels, besides those that the data mark.
+
+    Attributes
+    ----------
+    channels_ : list
+        The output's channels, by name or, for unnamed channels, by index.
+    excluded_ : dict
+        From each other channel to the reason.
+
+    Examples
+    --------
+    >>> CommonAverageReref(bads=[3]).fit_transform(np.array([[1.0, 2.0, 6.0, 99.0]]))
+    array([[-2., -1.,  3.]])
+    """
+
+    before_cutting = "channels"
+    _columns = "channel"
+
+    def __init__(
+        self,
+        *,
+        per_lead: bool = False,
+        channels: Sequence[str] | None = None,
+        bads: Sequence[Channel] | None = None,
+    ) -> None:
+        self.per_lead = per_lead
+        self.channels = channels
+        self.bads = bads
+
+    def _fit(self, stream: Stream) -> None:
+        channels = Channels.read(stream, self.channels, self.bads, "CommonAverageReref")
+        groups, reasons = self._groups(channels)
+        reasons = dict.fromkeys(channels.bads, "marked bad") | reasons
+        group_of: dict[int, int] = {}
+        for number, group in enumerate(groups):
+            good = [channel for channel in group if channel not in reasons]
+            if len(good) == 1:
+                reasons[good[0]] = "no other good channel to average with"
+            else:
+                group_of |= dict.fromkeys(good, number)
+        if not group_of:
+            raise ValueError(
+                f"CommonAverageReref(per_lead={self.per_lead}) finds no two channels to average: "
+                f"{summarise(channels.by_label(reasons))}. State their types with "
+                "as_trials(channel_type=...)."
+            )
+        self._kept = np.array(sorted(group_of))
+        self._group = np.unique([group_of[c] for c in self._kept], return_inverse=True)[1]
+        self.channels_ = [channels.labels[channel] for channel in self._kept]
+        self.excluded_ = channels.by_label(reasons)
+
+    def _groups(self, channels: Channels) -> tuple[list[Iterable[int]], dict[int, str]]:
+        if not self.per_lead:
+            return [range(len(channels.labels))], not_neural(channels.names, channels.types)
+        if not channels.named:
+            raise ValueError("per_lead=True reads the leads from names. Pass channels=[...].")
+        leads, reasons = find_leads(channels.names, channels.types)
+        return [lead.contacts.values() for lead in leads], reasons
+
+    def _add_stage(self, stream: Stream) -> Stream:
+        return super()._add_stage(stream.take_channels(self._kept) if self.excluded_ else stream)
+
+    def _stage(self, layout: Layout) -> Stage:
+        counted = ~bad_mask(layout)  # the data to transform may mark more than fit's did
+        return Apply(layout, partial(common_average, groups=self._group, counted=counted))
+
+
+def index_of(channel: Channel, labels: list[Channel], parameter: str) -> int:
     """The place of a channel that the user gave by name or by index."""
     if not isinstance(channel, bool | np.bool_):
         if channel in labels:
@@ -67,7 +318,7 @@ def index_of(channel: Any, labels: list[Any], parameter: str) -> int:
     )
 
 
-def summarise(excluded: dict[Any, str]) -> str:
+def summarise(excluded: dict[Channel, str]) -> str:
     """Each reason once, with its first few channels."""
     groups: dict[str, list[str]] = {}
     for channel, reason in excluded.items():
@@ -84,7 +335,7 @@ def bad_mask(layout: Layout) -> np.ndarray:
     return np.zeros(layout.shape[0], bool) if bad is None else bad.astype(bool)
 
 
-def _labels(layout: Layout, names: Sequence[str] | None) -> list[Any] | None:
+def _labels(layout: Layout, names: Sequence[str] | None) -> list[Channel] | None:
     known = None if layout.channels is None else layout.channels.tolist()
     if names is None:
         return known
@@ -97,3 +348,15 @@ def _labels(layout: Layout, names: Sequence[str] | None) -> list[Any] | None:
             f"n_features={layout.shape[0]} channels. Give each channel its own."
         )
     return given
+
+
+def _positions(layout: Layout) -> np.ndarray:
+    """(channel, 3), NaN where unknown. A flat layout may give x and y alone."""
+    positions = np.zeros((layout.shape[0], 3))
+    for column, axis in zip(positions.T, "xyz", strict=True):
+        if axis in layout.coords:
+            column[:] = layout.get(axis)
+    unplaced = ~positions.any(axis=1)
+    if unplaced.sum() > 1:  # zeros stand for "unknown", though one contact may be the origin
+        positions[unplaced] = np.nan
+    return positions

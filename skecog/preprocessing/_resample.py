@@ -5,14 +5,12 @@ from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import i0
 
 from .._parameters import positive
 from ..trials import Layout, TimeAxis
-from ._kernel import Block, Into, Kernel
-from ._step import Step
-from ._stream import Stream
+from ._step import Apply, Stage, Step, Stream
 
 _LOBES, _KAISER = 10, 5.0  # the filter of scipy.signal.resample_poly
 _CHUNK = 16  # outputs per matrix product: more would multiply mostly zeros
@@ -74,14 +72,14 @@ class Resample(Step):
         start = (self.times_[0] - axis.tmin) * axis.sfreq
         self._interpolate = _Interpolator(start, axis.sfreq / rate, len(self.times_), axis.n)
 
-    def _kernel(self, layout: Layout) -> Kernel:
+    def _stage(self, layout: Layout) -> Stage:
         sampler = self._interpolate
         nearest = (sampler.start + sampler.step * np.arange(sampler.n)).round().astype(int)
         layout = layout.take(layout.dims[-1], nearest.clip(0, layout.shape[-1] - 1))
         if layout.labelled:
             times = (layout.dims[-1:], self.times_)
             layout = replace(layout, coords={**layout.coords, "time": times})
-        return Into(layout, sampler, passes=8)
+        return Apply(layout, sampler)
 
 
 def _new_times(axis: TimeAxis, rate: float) -> np.ndarray:
@@ -116,23 +114,17 @@ class _Interpolator:
         self.head = _mirror(np.arange(-self.before, 0), n_inputs)
         self.tail = _mirror(np.arange(n_inputs, end), n_inputs)
 
-    def __call__(self, block: Block, out: np.ndarray) -> None:
-        series, result = block.values.reshape(-1, self.n_inputs), out.reshape(-1, self.n)
-        padded = np.empty((len(series), self.before + self.n_inputs + len(self.tail)), out.dtype)
-        inner = padded[:, self.before : self.before + self.n_inputs]
-        np.subtract(series, series[:, :1], out=inner)  # so that a constant leaves no rounding noise
-        padded[:, : self.before] = inner[:, self.head]
-        padded[:, self.before + self.n_inputs :] = inner[:, self.tail]
-        periods = np.empty((len(series), self.n_periods, self.period), out.dtype)
-        strides = (self.stride * padded.strides[1], *padded.strides)
-        done = 0
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        series = values.reshape(-1, self.n_inputs)
+        inner = series - series[:, :1]  # so that a constant leaves no rounding noise
+        padded = np.hstack([inner[:, self.head], inner, inner[:, self.tail]])
+        periods = []
         for first, weights in self.chunks:
-            shape = (self.n_periods, len(series), len(weights))
-            windows = as_strided(padded[:, self.before + first :], shape, strides)
-            part = periods.swapaxes(0, 1)[..., done : done + weights.shape[1]]
-            np.matmul(windows, weights.astype(out.dtype, copy=False), out=part)
-            done += weights.shape[1]
-        np.add(periods.reshape(len(series), -1)[:, : self.n], series[:, :1], out=result)
+            windows = sliding_window_view(padded[:, self.before + first :], len(weights), axis=1)
+            windows = windows[:, :: self.stride][:, : self.n_periods].swapaxes(0, 1)
+            periods.append((windows @ weights.astype(series.dtype)).swapaxes(0, 1))
+        result = np.concatenate(periods, axis=2).reshape(len(series), -1)[:, : self.n]
+        return (result + series[:, :1]).reshape(*values.shape[:-1], self.n)
 
 
 def _mirror(indices: np.ndarray, n: int) -> np.ndarray:

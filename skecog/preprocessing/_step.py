@@ -1,43 +1,240 @@
-"""The scikit-learn side of every signal step, written once."""
+"""The scikit-learn side of every signal step, and the running of steps a few trials at a time.
 
-from typing import Any, Self
+A fitted `Step` gives a `Stage`: an array function, with the labels of its result. A `Stream` holds
+the trials and the stages that are still to be applied to them. A step alone makes a stream of one
+stage, and `Batched` one of several, so both run the same code.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
+from tqdm import tqdm
 
-from ..trials import Layout, column_names, match_channels, read_trials
-from ._kernel import Function, Kernel
-from ._stream import Stream
+from .._fitting import whole_fit
+from .._memory import check_memory
+from .._parallel import n_threads, on_cluster, parallel_map
+from ..trials import Coords, Layout, Trials, column_names, find_absent, match_channels, read_trials
+
+_BATCH_BYTES = 2**22  # of input: a core's share of the cache, and enough to hide Python's overhead
+_EXPANSION = 6  # how many times that a stage's result may take
+_DEVICE_BATCHES, _DEVICE_THREADS = 8, 4  # a GPU needs more work per call, and holds each batch
+_CLUSTER_BATCHES = 8  # per task, to outweigh the cost of sending one
+_MOST_NAMED = 20  # channels in a warning
+_PROGRESS_DELAY = 3  # seconds before a progress bar appears
+
+Warnings = set[tuple[str, str]]  # a message with a blank, and a channel to name there
+
+
+class Batch(NamedTuple):
+    """A few trials on their way through the stages. `values` may be the user's: never write."""
+
+    values: np.ndarray
+    rows: np.ndarray  # the trials' numbers in the whole input
+    coords: Coords  # their labels
+    warnings: Warnings
+
+    def warn(self, message: str, marked: np.ndarray, layout: Layout) -> None:
+        """Name the channels that are `marked`, (trial, channel, ...), in one warning per call."""
+        if not marked.any():
+            return
+        trials, channels = np.nonzero(marked.reshape(len(marked), -1))
+        channels //= math.prod(marked.shape[2:])
+        if "electrode" in self.coords:
+            electrodes, subjects = self.coords["electrode"][1], self.coords["subject"][1]
+            names = map("{} of {}".format, electrodes[trials, channels], subjects[trials])
+        else:
+            names = map(str, channels if layout.channels is None else layout.channels[channels])
+        self.warnings.update((message, name) for name in names)
+
+
+@dataclass
+class Stage:
+    """Turns a batch into a new array of shape ``(trial, *layout.shape)``."""
+
+    layout: Layout
+    device: str | None = field(default=None, kw_only=True)
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        raise NotImplementedError
+
+    def fuse(self, later: list["Stage"]) -> list["Stage"]:
+        """Stages that do the work of this one and of `later`. The wavelets know a shortcut."""
+        return [self, *later]
+
+
+@dataclass
+class Apply(Stage):
+    """A stage that needs only the values."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        return self.function(batch.values)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A step's input: `trials` after `stages`, which are computed only when asked for."""
+
+    trials: Trials
+    layout: Layout  # after the stages
+    stages: tuple[Stage, ...] = ()
+    batch_size: int | None = None
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    def then(self, stage: Stage) -> "Stream":
+        """This stream with one more stage."""
+        return replace(self, layout=stage.layout, stages=(*self.stages, stage))
+
+    def take_channels(self, index: np.ndarray | slice) -> "Stream":
+        """This stream with these channels alone."""
+        if isinstance(index, slice):
+            return self
+        return self.then(Apply(self.layout.take("channel", index), lambda x: x[:, index]))
+
+    def spaced_rows(self, n: int) -> np.ndarray:
+        """The numbers of at most `n` evenly spaced trials."""
+        return np.linspace(0, len(self.trials) - 1, min(n, len(self.trials))).astype(int)
+
+    def coords_of(self, rows: slice | np.ndarray) -> Coords:
+        """The labels of some trials."""
+        return _coords_of(self.trials.coords, rows)
+
+    def refuse_stack(self, step: str) -> None:
+        """Raise if the trials are stacked subjects, whose columns are not one electrode each."""
+        if "electrode" in self.trials.coords:
+            raise ValueError(
+                f"{step} depends on which electrode is which, so it cannot take stacked "
+                "subjects. Apply it to each subject before stack_subjects."
+            )
+
+    def measure(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        shape: tuple[int, ...],
+        rows: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Apply `function`, which gives `shape` values for each trial, to the trials `rows`."""
+        return self.then(Apply(Layout.plain(shape, "channel"), function)).collect(rows)
+
+    def collect(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """Compute the trials `rows`, or all of them. NaN is checked for on the way."""
+        n = len(self.trials) if rows is None else len(rows)
+        out = np.empty((n, *self.layout.shape), self.trials.dtype)
+        stages: list[Stage] = []
+        for stage in reversed(self.stages):
+            stages = stage.fuse(stages)
+        size, threads = self._share_work(stages, n)
+        run = partial(_run, stages, self.trials.layout, self.layout.shape, out.dtype, size)
+        done, found = 0, Warnings()
+        with tqdm(total=n, unit="trial", delay=_PROGRESS_DELAY, disable=not self.verbose) as bar:
+            for result, named in parallel_map(run, self._tasks(rows, size, out), threads):
+                if result.base is not out:  # from a cluster
+                    out[done : done + len(result)] = result
+                done, found = done + len(result), found | named
+                bar.update(len(result))
+        for message in {message for message, _ in found}:
+            names = sorted((name for m, name in found if m == message), key=lambda s: (len(s), s))
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            warnings.warn(message.format(", ".join(names[:_MOST_NAMED]) + more), stacklevel=4)
+        return out
+
+    def _share_work(self, stages: Sequence[Stage], n: int) -> tuple[int, int]:
+        """The number of trials in a batch, and the number of threads."""
+        sizes = [math.prod(stage.layout.shape) // _EXPANSION for stage in stages]
+        trial_bytes = (
+            max([math.prod(self.trials.layout.shape), *sizes]) * self.trials.dtype.itemsize
+        )
+        room, threads = _BATCH_BYTES, n_threads(self.n_jobs)
+        if any(stage.device for stage in stages):
+            room, threads = room * _DEVICE_BATCHES, min(threads, _DEVICE_THREADS)
+        if n * trial_bytes < room / 4:
+            threads = 1
+        rounds = math.ceil(n / threads / (self.batch_size or max(room // trial_bytes, 1)))
+        return math.ceil(n / threads / rounds), threads
+
+    def _tasks(self, rows: np.ndarray | None, size: int, out: np.ndarray) -> Iterator["_Task"]:
+        values, remote = self.trials.values, on_cluster()
+        if hasattr(values, "dask"):
+            size = max(size, values.chunksize[0])  # any read computes a whole chunk
+        elif remote and self.batch_size is None:
+            size *= _CLUSTER_BATCHES
+        numbers = np.arange(len(out)) if rows is None else rows
+        for start in range(0, len(out), size):
+            part = slice(start, start + size)
+            index = part if rows is None else rows[part]
+            # A worker elsewhere gets its own trials alone, and sends its result back.
+            given = np.asarray(values[index]) if remote else values[index]
+            yield _Task(given, numbers[part], self.coords_of(index), None if remote else out[part])
+
+
+class _Task(NamedTuple):
+    """The trials that one thread or worker reads at once, and where a thread puts its result."""
+
+    values: np.ndarray  # or a Dask array
+    rows: np.ndarray
+    coords: Coords
+    out: np.ndarray | None
+
+
+def _run(
+    stages: Sequence[Stage],
+    source: Layout,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    size: int,
+    task: _Task,
+) -> tuple[np.ndarray, Warnings]:
+    """Pass a task's trials through the stages, in batches of `size`."""
+    values, found = np.asarray(task.values), Warnings()
+    out = np.empty((len(values), *shape), dtype) if task.out is None else task.out
+    for start in range(0, len(values), size):
+        part = slice(start, start + size)
+        floats, rows = values[part].astype(dtype, copy=False), task.rows[part]
+        find_absent(floats, source, rows)
+        for stage in stages:
+            floats = stage(Batch(floats, rows, _coords_of(task.coords, part), found))
+        out[part] = floats
+    return out, found
+
+
+def _coords_of(coords: Coords, rows: slice | np.ndarray) -> Coords:
+    return {name: (dims, values[rows]) for name, (dims, values) in coords.items()}
 
 
 class Step(TransformerMixin, BaseEstimator):
-    """A transformer of trials. A subclass gives `_kernel`, and `_fit` if it learns anything.
-
-    Neither sees a whole array, so the same code serves a step alone and inside `Batched`.
-    """
+    """A transformer of trials. A subclass gives `_fit` and `_stage`."""
 
     before_cutting: str | None = None  # the axis that it mixes, if it can run on continuous data
     _columns = "time"  # what the second axis of plain 2-D input is
-    _memory = (  # half, as the next step's output has to fit beside this one
-        0.5,
+    _memory_share = 1.0  # of the available memory, which the output may take
+    _memory_remedy = (
         "Wrap the steps in Batched, which holds only the last one's output: "
-        "Batched(make_pipeline(..., WindowAverage())).",
+        "Batched(make_pipeline(..., WindowAverage()))."
     )
 
-    def _fit(self, stream: Stream) -> Kernel | None:
-        """Learn from the step's input. A kernel that it returns serves `stream` alone."""
+    def _fit(self, stream: Stream) -> None:
+        """Check the parameters, and learn from the step's input."""
 
-    def _kernel(self, layout: Layout) -> Kernel:
-        """What to do to trials that have `layout`. Bad parameters raise here or in `_fit`."""
+    def _stage(self, layout: Layout) -> Stage:
+        """What to do to trials that have `layout`. It reads fitted state, and no parameter."""
         raise NotImplementedError
 
     def _by_channel(self) -> bool:
         """Whether the fit depends on the channels, which are then put in fit's order."""
         return self._columns == "channel"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    @whole_fit
+    def fit(self, X: Any, y: object = None) -> Self:
         """Check the parameters against `X`, and learn what the step needs from it.
 
         Parameters
@@ -54,8 +251,7 @@ class Step(TransformerMixin, BaseEstimator):
         """
         stream = self._open(X, reset=True)
         self._fit_extend(stream)
-        # scikit-learn's contract: fit, too, refuses NaN.
-        stream.then(Function(Layout((), ()), lambda values: np.zeros(len(values)))).collect()
+        stream.measure(lambda values: np.zeros(len(values)), ())  # so that fit, too, refuses NaN
         return self
 
     def transform(self, X: Any) -> Any:
@@ -71,12 +267,12 @@ class Step(TransformerMixin, BaseEstimator):
         array or DataArray
             A new array, which is labelled if `X` is.
         """
-        if not self.__sklearn_is_fitted__():  # asked first, as the check builds the tags
-            check_is_fitted(self)
+        check_is_fitted(self)
         return self._finish(self._extend(self._open(X, reset=False)))
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Fit and apply the step, in one pass over `X`.
+    @whole_fit
+    def fit_transform(self, X: Any, y: object = None) -> Any:
+        """Fit and apply the step.
 
         Parameters
         ----------
@@ -108,9 +304,6 @@ class Step(TransformerMixin, BaseEstimator):
         tabular = hasattr(self, "get_feature_names_out")
         return super().set_output(transform=transform) if tabular else self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_layout")
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
@@ -119,55 +312,53 @@ class Step(TransformerMixin, BaseEstimator):
         return tags
 
     def _open(self, X: Any, reset: bool) -> Stream:
+        """Read `X`. The columns of a table are checked as scikit-learn checks them."""
         trials = read_trials(X, columns=self._columns)
         table = not trials.layout.labelled and hasattr(X, "columns")
-        if reset:
-            self.__dict__.pop("feature_names_in_", None)
-            check_columns = table
-        else:
-            check_columns = len(self._layout.shape) == 1 and not self._layout.labelled
-        if check_columns:
+        if table if reset else len(self._layout.shape) == 1 and not self._layout.labelled:
             validate_data(self, X if table else trials.values, reset=reset, skip_check_array=True)
         names = column_names(X) if table and self._columns == "channel" else None
         return Stream(trials, trials.layout if names is None else trials.layout.named(names))
 
     def _finish(self, stream: Stream) -> Any:
-        stream.check_memory(*self._memory)
+        shape, dtype = (len(stream.trials), *stream.layout.shape), stream.trials.dtype
+        size, what = math.prod(shape) * dtype.itemsize, f"The output, {shape} in {dtype},"
+        check_memory(size, what, self._memory_remedy, self._memory_share)
         return stream.trials.wrap(stream.collect(), stream.layout)
 
     def _fit_extend(self, stream: Stream) -> Stream:
         """Fit to `stream`, and add this step to it."""
-        self.__dict__.pop("_layout", None)  # a fit that fails leaves no half of an earlier one
-        stream = self._accept(stream)
-        result = stream.then(self._fit(stream) or self._kernel(stream.layout))
+        stream = self._check_axes(stream)
+        self._fit(stream)
         self._layout, self.n_features_in_ = stream.layout, stream.layout.shape[0]
-        return result
+        self._stated = {name: getattr(self, name, None) for name in ("sfreq", "tmin", "channels")}
+        return self._add_stage(stream)
 
     def _extend(self, stream: Stream) -> Stream:
         """Add this fitted step to `stream`."""
-        stream = self._accept(stream)
-        self._layout.check_like(stream.layout, type(self).__name__, skip="channel")
-        fitted = self._layout
-        if not fitted.labelled:  # its parameters said what labels now may
-            if "time" in stream.layout.coords and hasattr(self, "sfreq"):
-                stream.layout.time_axis(self.sfreq, getattr(self, "tmin", None))
-            if (names := getattr(self, "channels", None)) is not None:
-                fitted = fitted.named(names)
+        stream, fitted, stated = self._check_axes(stream), self._layout, self._stated
+        fitted.check_like(stream.layout, type(self).__name__, skip="channel")
+        if not fitted.labelled:  # then labels must agree with what the parameters stated in fit
+            if "time" in stream.layout.coords:
+                stream.layout.time_axis(stated["sfreq"], stated["tmin"])
+            if stated["channels"] is not None:
+                fitted = fitted.named(stated["channels"])
         if self._by_channel() and fitted.dims[0] == "channel":
             if fitted.channels is not None:
                 stream.refuse_stack(type(self).__name__)
-            order = match_channels(fitted, stream.layout)
-            if not isinstance(order, slice):
-                layout = stream.layout.take("channel", order)
-                stream = stream.then(Function(layout, lambda values: values[:, order]))
-        return stream.then(self._kernel(stream.layout))
+            stream = stream.take_channels(match_channels(fitted, stream.layout))
+        return self._add_stage(stream)
 
-    def _accept(self, stream: Stream) -> Stream:
+    def _add_stage(self, stream: Stream) -> Stream:
+        return stream.then(self._stage(stream.layout))
+
+    def _check_axes(self, stream: Stream) -> Stream:
+        """Refuse axes that the step cannot work on, and name those of a plain array."""
         layout = stream.layout
-        if not layout.labelled:  # as the step would read it outside Batched
+        if not layout.labelled:  # inside Batched, it is read as it would be read outside
             plain = Layout.plain(layout.shape, self._columns)
-            as_read = not stream.kernels and layout.dims == plain.dims
-            return stream if as_read else stream._replace(layout=plain)
+            as_read = not stream.stages and layout.dims == plain.dims
+            return stream if as_read else replace(stream, layout=plain)
         if self._columns == "time" and "time" in layout.dims[:-1]:
             raise ValueError(
                 f"X has the axes {layout.dims} after trial, but time must come last. Use "

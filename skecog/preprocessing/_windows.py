@@ -1,20 +1,117 @@
 """Cut trials in time, and average them in windows."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
+from .._device import Array, beside, namespace
 from .._parameters import positive
 from ..trials import Interval, Layout, TimeAxis
-from ._kernel import Block, Kernel, Mask
-from ._means import SpanMeans
-from ._step import Step
-from ._stream import Stream
+from ._step import Batch, Stage, Step, Stream
 
+Spans = tuple[tuple[int, int], ...]  # ranges of samples: the first, and the one after the last
+
+FLOOR = 1e-10  # the ratio that stands for an amplitude of exactly 0, whose logarithm is infinite
+_SPANS_PER_PRODUCT = 16  # so that many short spans do not make one large matrix
+_FACTORS = 10  # amplitudes that are multiplied before a logarithm is taken
 _THESIS_WINDOWS = tuple(((start + 1) / 1000, (start + 100) / 1000) for start in range(0, 401, 50))
+
+
+def span_means(values: Array, spans: Spans) -> Array:
+    """The mean of (..., time) over each span, as (..., span)."""
+    series = values.reshape(-1, values.shape[-1])
+    means = [series[:, hull] @ beside(weights, series) for hull, weights in _mean_weights(spans)]
+    return namespace(values).concat(means, axis=1).reshape(*values.shape[:-1], len(spans))
+
+
+def mean_amplitudes(coefficients: Array, spans: Spans) -> Array:
+    """The mean absolute value of (..., time) over each span, as (..., span)."""
+    first, stop = min(spans)[0], max(stop for _, stop in spans)
+    return span_means(abs(coefficients[..., first:stop]), shifted(spans, -first))
+
+
+def geometric_means(coefficients: Array, spans: Spans) -> Array:
+    """The geometric mean of the absolute values of (..., time) over each span, as (..., span).
+
+    The absolute value and its logarithm cost far more than a product, so they are taken of the
+    product of every ten values. Each series must be scaled to a largest value of about 1, or
+    products would overflow. The rare one that underflows is replaced by a sum of logarithms.
+    """
+    xp, series = namespace(coefficients), coefficients.reshape(-1, coefficients.shape[-1])
+    index, padding, group_spans, group_sizes = _factor_groups(spans)
+    factors = series[:, xp.asarray(index, device=series.device)]  # (series, factor, group)
+    factors[:, xp.asarray(padding, device=series.device)] = 1
+    products = abs(xp.prod(factors, axis=1))
+    with np.errstate(divide="ignore"):
+        logs = xp.log(products)
+    if (underflown := products < xp.finfo(products.dtype).smallest_normal).any():
+        logs[underflown] = xp.log(abs(factors.mT[underflown]).clip(FLOOR)).sum(-1)
+    means = xp.exp(span_means(logs, group_spans) / beside(group_sizes, logs))
+    return means.reshape(*coefficients.shape[:-1], len(spans))
+
+
+def shifted(spans: Spans, by: int) -> Spans:
+    """The spans, `by` samples later."""
+    return tuple((start + by, stop + by) for start, stop in spans)
+
+
+@lru_cache(maxsize=8)
+def _mean_weights(spans: Spans) -> list[tuple[slice, np.ndarray]]:
+    """For every few spans, the samples that they cover and the weights (sample, span) there."""
+    blocks = []
+    for first in range(0, len(spans), _SPANS_PER_PRODUCT):
+        starts, stops = np.transpose(spans[first : first + _SPANS_PER_PRODUCT])
+        samples = np.arange(starts.min(), stops.max())[:, None]
+        weights = ((starts <= samples) & (samples < stops)) / (stops - starts)
+        blocks.append((slice(starts.min(), stops.max()), weights))
+    return blocks
+
+
+@lru_cache(maxsize=8)
+def _factor_groups(spans: Spans) -> tuple[np.ndarray, np.ndarray, Spans, np.ndarray]:
+    """Cut the spans into groups of samples, which overlapping spans share.
+
+    Returns the samples (factor, group), which of them only pad a short group, the groups that
+    make up each span, and the mean number of samples in those groups.
+    """
+    starts, stops = np.transpose(spans)
+    pieces = itertools.pairwise(np.union1d(starts, stops).tolist())
+    firsts, ends = np.transpose(
+        [
+            (first, min(first + _FACTORS, stop))
+            for start, stop in pieces
+            if ((starts <= start) & (stop <= stops)).any()
+            for first in range(start, stop, _FACTORS)
+        ]
+    )
+    index = firsts + np.arange((ends - firsts).max())[:, None]
+    low, high = firsts.searchsorted(starts), firsts.searchsorted(stops)
+    group_spans = tuple(zip(low.tolist(), high.tolist(), strict=True))
+    return np.minimum(index, ends - 1), index >= ends, group_spans, (stops - starts) / (high - low)
+
+
+@dataclass
+class Cut(Stage):
+    """The stage of `Crop`."""
+
+    span: slice
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        return batch.values[..., self.span]
+
+
+@dataclass
+class WindowMeans(Stage):
+    """The stage of `WindowAverage`."""
+
+    spans: Spans
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        return span_means(batch.values, self.spans)
 
 
 class Crop(Step):
@@ -50,24 +147,8 @@ class Crop(Step):
         self._span = axis.samples(self.window, "window")
         self.times_ = axis.times[self._span]
 
-    def _kernel(self, layout: Layout) -> Kernel:
-        return _Cut(layout.take(layout.dims[-1], self._span), self._span, layout.shape[-1])
-
-
-@dataclass
-class _Cut(Kernel):
-    layout: Layout
-    span: slice
-    n_times: int
-    rowwise = portable = True
-
-    def reads(self, wanted: Mask) -> Mask:
-        needed = np.zeros(self.n_times, bool)
-        needed[self.span] = True if wanted is None else wanted
-        return needed
-
-    def apply(self, block: Block, wanted: Mask) -> Block:
-        return block.cut(self.span, shift=self.span.start)
+    def _stage(self, layout: Layout) -> Stage:
+        return Cut(layout.take(layout.dims[-1], self._span), self._span)
 
 
 class WindowAverage(Step):
@@ -122,11 +203,12 @@ class WindowAverage(Step):
             if np.ndim(np.array(windows, object)) == 0 or len(windows) == 0:
                 raise ValueError(f"windows={windows!r} must list (start, stop) pairs in seconds.")
             windows = [windows] if np.ndim(np.array(windows[0], object)) == 0 else windows
-        self._spans = [axis.samples(window, "windows") for window in windows]
+        spans = (axis.samples(window, "windows") for window in windows)
+        self._spans = tuple((span.start, span.stop) for span in spans)
         ends = np.array(windows, float)  # None becomes NaN
         self.windows_ = np.where(np.isnan(ends), axis.times[[0, -1]], ends)
 
-    def _sliding(self, axis: TimeAxis) -> Any:
+    def _sliding(self, axis: TimeAxis) -> list[Interval]:
         if self.windows is not None:
             raise ValueError(f"Pass windows or width and step, not both: width={self.width!r}.")
         width = positive("width", self.width, "seconds") * axis.sfreq
@@ -139,17 +221,17 @@ class WindowAverage(Step):
             )
         starts = step * np.arange(math.floor((axis.n + 0.01 - width) / step) + 1)
         bounds = np.ceil(np.column_stack([starts, starts + width]) - 0.01) - [0, 1]
-        return axis.tmin + bounds / axis.sfreq
+        return (axis.tmin + bounds / axis.sfreq).tolist()
 
-    def _kernel(self, layout: Layout) -> Kernel:
-        coords: dict[str, Any] = {
+    def _stage(self, layout: Layout) -> Stage:
+        coords: dict[str, object] = {
             "window": ("window", self.windows_.mean(axis=1).round(12)),
             "window_start": ("window", self.windows_[:, 0]),
             "window_stop": ("window", self.windows_[:, 1]),
         }
         if "edge" in layout.coords:
             dims, edge = layout.coords["edge"]
-            touched = np.stack([edge[..., span].any(axis=-1) for span in self._spans], axis=-1)
+            touched = np.stack([edge[..., a:b].any(axis=-1) for a, b in self._spans], axis=-1)
             coords["edge"] = ((*dims[:-1], "window"), touched)
         averaged = layout.swap(layout.dims[-1], {"window": len(self._spans)}, **coords)
-        return SpanMeans(averaged, self._spans, layout.shape[-1])
+        return WindowMeans(averaged, self._spans)

@@ -4,7 +4,6 @@ import tracemalloc
 import dask.array as da
 import numpy as np
 import pytest
-import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +11,6 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from threadpoolctl import threadpool_limits
 
 import skecog as se
 
@@ -83,34 +81,32 @@ def test_equals_the_steps_one_by_one(steps, batch_size, n_jobs):
 
 @pytest.mark.parametrize("steps", [*CHAINS, [se.BandpassFilter(5, 40), se.BaselineZScore()]])
 @pytest.mark.parametrize("n", [1, 11])
-def test_threads_on_parts_of_trials_change_nothing(steps, n, monkeypatch):
+def test_threads_and_tiles_change_nothing(steps, n, monkeypatch):
     chain = make_pipeline(*steps)
     expected = chain.fit_transform(TRIALS)[:n]
-    monkeypatch.setattr("skecog.preprocessing._kernel.BLOCK_BYTES", 3 * X[0, 0].nbytes)
-    monkeypatch.setattr("skecog.preprocessing._stream._THREAD_BYTES", 1)
-    monkeypatch.setattr("skecog.preprocessing._wavelets._TILE_BYTES", 1)
-    with threadpool_limits(3, "blas"):
-        batched = se.Batched(chain).fit(TRIALS)
-        xr.testing.assert_allclose(batched.transform(TRIALS[:n]), expected)
+    monkeypatch.setattr("skecog.preprocessing._step._BATCH_BYTES", 1)
+    monkeypatch.setattr("skecog.preprocessing._morlet._TILE_BYTES", 1)
+    batched = se.Batched(chain, n_jobs=3).fit(TRIALS)
+    xr.testing.assert_allclose(batched.transform(TRIALS[:n]), expected)
 
 
 @pytest.mark.parametrize("steps", CHAINS)
-def test_a_chain_on_tensors_gives_the_same(steps, strict_tensors):
+def test_a_chain_on_tensors_gives_the_same(steps, pretend_gpu):
     trials = TRIALS.copy()
     trials[2, 1] = np.nan
     chain = make_pipeline(*steps)
-    on_device = {name: "cpu" for name in chain.get_params() if name.endswith("__device")}
+    on_device = {name: "cuda" for name in chain.get_params() if name.endswith("__device")}
     batched = se.Batched(clone(chain).set_params(**on_device))
-    with torch.device("meta"):  # so that a tensor made on the default device fails
-        found = batched.fit_transform(trials)
+    found = batched.fit_transform(trials)
+    assert bool(pretend_gpu.n_operations) == bool(on_device)
     xr.testing.assert_allclose(found, chain.fit_transform(trials))
 
 
 @pytest.mark.parametrize("mode", ["trial", "pooled"])
-def test_a_flat_channel_on_tensors_is_named(mode, strict_tensors):
+def test_a_flat_channel_on_tensors_is_named(mode, pretend_gpu):
     trials = TRIALS.copy()
     trials[5, 2] = 7
-    chain = make_pipeline(se.MorletAmplitude(FREQS, device="cpu"), se.BaselineDB(mode=mode))
+    chain = make_pipeline(se.MorletAmplitude(FREQS, device="cuda"), se.BaselineDB(mode=mode))
     with pytest.warns(UserWarning, match=r"flat and give 0 dB: A3\.$"):
         decibels = se.Batched(chain).fit_transform(trials).values
     assert np.argwhere(~decibels.any(axis=(2, 3))).tolist() == [[5, 2]]
@@ -147,9 +143,10 @@ def test_a_dask_array_is_read_once_chunk_by_chunk():
 
     lazy = da.from_array(X, chunks=(4, 4, 300)).map_blocks(count, meta=X[:0])
     chain = se.Batched(make_pipeline(se.NotchFilter(60), se.BaselineZScore()), batch_size=1)
-    xr.testing.assert_allclose(
-        chain.fit_transform(se.as_trials(lazy, **LABELS)), chain.transform(TRIALS)
-    )
+    trials = se.as_trials(lazy, **LABELS)
+    chain.fit(TRIALS)
+    reads.clear()
+    xr.testing.assert_allclose(chain.transform(trials), chain.transform(TRIALS))
     assert sorted(reads) == [3, 4, 4]
 
 
@@ -209,7 +206,17 @@ def test_an_output_too_large_for_memory_is_refused_before_any_work():
 
 @pytest.mark.parametrize("verbose", [True, False])
 def test_a_long_run_shows_progress(verbose, capsys, monkeypatch):
-    monkeypatch.setattr("skecog.preprocessing._stream._PATIENCE", 0.01)
+    monkeypatch.setattr("skecog.preprocessing._step._PROGRESS_DELAY", 0.01)
     slow = FunctionTransformer(lambda x: time.sleep(0.03) or x)
     se.Batched(slow, batch_size=1, verbose=verbose).fit_transform(X)
     assert ("11/11" in capsys.readouterr().err) == verbose
+
+
+@pytest.mark.parametrize("mode", ["trial", "mean-log"])
+def test_windows_of_decibels_survive_a_huge_range_of_amplitudes(mode):
+    """A spike makes products of the other amplitudes underflow, unless that is seen to."""
+    x = rng.normal(size=(2, 3, 1500)).astype("f4") * 1e-6
+    x[0, 1, 1400] = 0.1
+    chain = make_pipeline(se.MorletAmplitude([90]), se.BaselineDB(mode=mode), se.WindowAverage())
+    trials = se.as_trials(x, sfreq=1000, tmin=-0.5)
+    assert_allclose(se.Batched(chain).fit_transform(trials), chain.fit_transform(trials), atol=1e-4)

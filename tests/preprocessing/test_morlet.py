@@ -85,9 +85,10 @@ def test_equals_mne_up_to_its_scaling():
     assert_allclose(ours[..., inside], theirs[..., inside], rtol=1e-4, atol=1e-5 * theirs.mean())
 
 
-def test_torch_tensors_give_the_same(strict_tensors):
+def test_torch_tensors_give_the_same(pretend_gpu):
     x = pink((3, 2, 400))
-    ours = se.MorletAmplitude(sfreq=256, device="cpu").fit_transform(x)
+    ours = se.MorletAmplitude(sfreq=256, device="cuda").fit_transform(x)
+    assert pretend_gpu.n_operations
     assert_allclose(ours, se.MorletAmplitude(sfreq=256).fit_transform(x), rtol=1e-8, atol=1e-12)
 
 
