@@ -208,6 +208,7 @@ class _Pixels:
     size: tuple[int, int]
     n_channels: int
     device: str
+    runs_in_threads: bool = False
 
     @property
     def layers(self) -> list[str]:
@@ -237,6 +238,7 @@ class _GaborBank:
     bandwidth: float
     device: str
     n_channels: int = 1
+    runs_in_threads: bool = False
 
     @property
     def layers(self) -> list[str]:

@@ -13,11 +13,12 @@ from torch.nn import functional as F
 from tqdm.auto import tqdm
 
 from .._memory import check_memory
-from .._parallel import parallel_map, thread_map
+from .._parallel import on_cluster, parallel_map, thread_map
 from ..images import Images
 from ._cache import FeatureCache
 
 _CHEAP_PIXELS = 2**16  # in a batch
+_MOST_STREAMS = 8  # each holds some 200 MB of maps
 _MAX_SPARE_FEATURES = 2**20  # per image: layers not asked for are kept only while they are small
 
 
@@ -39,6 +40,10 @@ class Extractor(Protocol):
     @property
     def main_layers(self) -> list[str]:
         """The layers that ``"all"`` stands for."""
+
+    @property
+    def runs_in_threads(self) -> bool:
+        """Whether several threads of the CPU should each compute their own images."""
 
     def layer_shape(self, layer: str, pool_size: int | None) -> tuple[int, ...]:
         """(channels, rows, columns) of a map after pooling, or else (units,)."""
@@ -148,19 +153,34 @@ class Extraction:
         def read(index: int) -> np.ndarray:
             return images.read(index, extractor.size, extractor.n_channels)
 
-        batches = (
-            np.stack(list(thread_map(read, indices[start : start + batch_size])))
-            for start in range(0, len(indices), batch_size)
-        )
-        shared = self.loader, layers, self.pool_size, batch_size
-        # One batch at a time in this process, since torch already uses every core.
-        for found in parallel_map(_compute_batch, batches, n_jobs=1, shared=shared):
-            yield from found
+        # torch spreads each operation over its threads. Where it can be done, it is a fifth faster
+        # to give each thread batches of its own, as many to each.
+        n_threads, n_streams = torch.get_num_threads(), 1
+        if extractor.runs_in_threads and not on_cluster():
+            n_streams = min(n_threads, _MOST_STREAMS, len(indices))
+        n_batches = n_streams * math.ceil(len(indices) / (n_streams * batch_size))
+        parts = np.array_split(indices, min(n_batches, len(indices)))
+        batches = (np.stack(thread_map(read, part)) for part in parts)
+        threads_each = n_threads // n_streams if n_streams > 1 else None
+        shared = self.loader, layers, self.pool_size, batch_size, threads_each
+        try:
+            for found in parallel_map(_compute_batch, batches, n_streams, shared=shared):
+                yield from found
+        finally:
+            if n_streams > 1:
+                torch.set_num_threads(n_threads)
 
 
 def _compute_batch(
-    loader: Loader, layers: list[str], pool_size: int | None, batch_size: int, batch: np.ndarray
+    loader: Loader,
+    layers: list[str],
+    pool_size: int | None,
+    batch_size: int,
+    n_threads: int | None,
+    batch: np.ndarray,
 ) -> list[dict[str, np.ndarray]]:
+    if n_threads is not None:
+        torch.set_num_threads(n_threads)
     extractor, n_images = loader.load(), len(batch)
     # torch's kernels, and so its rounding, depend on the batch's size. Where a full batch costs
     # little, filling it up gives an image the same features whichever others come with it.

@@ -52,7 +52,9 @@ class Network:
         self._device = pick_device(settings.device, fall_back=True)
         self._dtype = getattr(torch, settings.precision)
         is_vgg = settings.vgg_names and type(module) in VGGTaps.KINDS
-        self._taps = VGGTaps(module) if is_vgg else HookTaps(module)
+        self._taps = VGGTaps(module, is_ours=name is not None) if is_vgg else HookTaps(module)
+        # Hooks are shared by all threads, and nothing is known of a user's module.
+        self.runs_in_threads = is_vgg and name is not None and self._device.type == "cpu"
         self._taps.eval().requires_grad_(False).to(self._device, self._dtype)
         try:
             self._survey(torch.channels_last)

@@ -11,10 +11,12 @@ import torchvision
 from torch import Tensor, nn
 
 from ._axes import Axes, find_axes, first_tensor, hooked, named_layers
+from ._winograd import WinogradConv2d
 
 Pool = Callable[[str, Tensor, int], Tensor]  # takes a layer's name, its output and the batch's size
 TestImages = Callable[[int, tuple[int, int]], Tensor]
 
+_PIXELS_AT_ONCE = 2**17
 _HOOKS = threading.RLock()  # a loaded network is shared by every estimator in the process
 
 
@@ -68,17 +70,20 @@ class HookTaps(nn.Module):
 
 
 class VGGTaps(nn.Module):
-    """A timm or torchvision VGG as a chain of the paper's layers, each with its ReLU."""
+    """A timm or torchvision VGG as a chain of the paper's layers, each with its ReLU.
+
+    `is_ours` says that no user has had the module, and so none can have hooked its convolutions.
+    """
 
     KINDS = (timm.models.VGG, torchvision.models.VGG)
 
-    def __init__(self, vgg: timm.models.VGG | torchvision.models.VGG) -> None:
+    def __init__(self, vgg: timm.models.VGG | torchvision.models.VGG, is_ours: bool) -> None:
         super().__init__()
         self.convolutions = nn.ModuleDict()
         block, number = 1, 0
         pending: list[nn.Module] = []
         for part in vgg.features:
-            pending.append(part)
+            pending.append(WinogradConv2d(part) if is_ours and WinogradConv2d.suits(part) else part)
             if isinstance(part, nn.MaxPool2d):
                 block, number = block + 1, 0
             elif isinstance(part, nn.ReLU):
@@ -107,7 +112,7 @@ class VGGTaps(nn.Module):
     def forward(self, pixels: Tensor, layers: Sequence[str], pool: Pool) -> dict[str, Tensor]:
         # On a CPU, large maps go through a few at a time: a whole batch of them spends its time
         # on page faults. The dense layers want the whole batch, to read their weights once.
-        at_once = max(1, 2**17 // pixels[0, 0].numel()) if pixels.is_cpu else len(pixels)
+        at_once = max(1, _PIXELS_AT_ONCE // pixels[0, 0].numel()) if pixels.is_cpu else len(pixels)
         parts = [_walk(self.convolutions, part, layers, pool) for part in pixels.split(at_once)]
         found = {name: torch.cat([part[1][name] for part in parts]) for name in parts[0][1]}
         if len(found) < len(layers):

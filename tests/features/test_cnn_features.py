@@ -11,7 +11,7 @@ import safetensors.torch
 import timm
 import torch
 import torchvision
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.linear_model import Ridge
@@ -22,6 +22,7 @@ from torch import nn
 from torchvision.transforms.functional import normalize
 
 from skecog import CNNFeatures, as_trials
+from skecog.features._winograd import WinogradConv2d
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), dtype=np.uint8)
 
@@ -393,3 +394,25 @@ def test_running_out_of_memory_names_the_remedy(most, remedy):
 
     with pytest.raises(MemoryError, match=remedy):
         small(Hungry(), batch_size=4).fit_transform(IMAGES)
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 3), st.integers(14, 70), st.integers(14, 70))
+def test_winograds_convolution_equals_the_direct_sum(n_images, height, width):
+    torch.manual_seed(0)
+    convolution = nn.Conv2d(64, 5, 3, padding=1).requires_grad_(False)
+    maps = torch.randn(n_images, 64, height, width)
+    ours = WinogradConv2d(convolution)(maps)
+    assert not torch.equal(ours, convolution(maps))
+    assert torch.allclose(ours.double(), convolution.double()(maps.double()), atol=3e-5)
+
+
+def test_threads_give_the_same_features_and_torch_keeps_its_setting():
+    features, before = small("vgg16", "conv2_2", image_size=32).fit(IMAGES), torch.get_num_threads()
+    results = []
+    for n_threads in (1, 3):
+        torch.set_num_threads(n_threads)
+        results.append(features.transform(IMAGES[:7]))
+        assert torch.get_num_threads() == n_threads
+    torch.set_num_threads(before)
+    assert np.allclose(*results, atol=1e-4)
