@@ -54,7 +54,8 @@ def make_visual_ecog(
     picture  36    0.12 s  An evoked wave, linear in the image at 4 x 4 pixels
     ======== ===== ======= ==============================================================
 
-    The truth is computed from pixels and labels, never from a network.
+    The truth is computed from pixels and labels, never from a network. The source at 22 Hz bears
+    the thesis's name; in the default bands it lies in beta.
 
     Parameters
     ----------

@@ -123,6 +123,8 @@ def _named_like_sensors(names: list[str], types: list[str]) -> list[tuple[str, l
 
     DC1 to DC8 may be an amplifier's inputs, or a lead in the dorsal cingulate.
     """
+    if all(map(str.isdigit, names)):  # thousands of voxels or targets may be merely numbered
+        return []
     keys = [lead_key(name) for name in bare_names(names)]
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for channel, key in enumerate(keys):

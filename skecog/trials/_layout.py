@@ -128,7 +128,7 @@ class Layout:
                 sfreq = (len(times) - 1) / np.ptp(times)
         declared = self.attrs.get("triggers") == "declared"
         types, bad = self.get("channel_type"), self.get("bad")
-        return channel_kinds(names, types, bad, sample, sfreq, declared=declared)
+        return channel_kinds(names.tolist(), types, bad, sample, sfreq, declared=declared)
 
     def with_triggers_typed(self, values: Any) -> "Layout":
         """This layout, in which the channels that only `values` show to be triggers are typed so.
