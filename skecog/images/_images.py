@@ -1,20 +1,19 @@
 """One lazy collection for every form in which images are passed."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
+from PIL import Image
 
-from .._parallel import BLOCK_VALUES, even_blocks, thread_map
+from .._parallel import thread_map
 from ._decode import decode, verify
-from ._pixels import ROUNDING, ValueRange, to_unit, with_channels
-from ._separable import resize
+from ._pixels import ROUNDING, ValueRange, check_values, resize, to_unit, with_channels
 
+Item = Path | Image.Image | np.ndarray
 Size = tuple[int, int] | None
 
 
@@ -32,56 +31,39 @@ class Images:
         The shape in which each image was passed, if they came as one array.
     channels_first : bool
         Whether that array had its channels before the height and width.
-    slack : float
-        By how many ranges floats may overshoot black and white. They are then clipped.
     """
 
-    items: Sequence[Any] | np.ndarray
+    items: Sequence[Item] | np.ndarray
     value_range: ValueRange
     row_shape: tuple[int, ...] | None = None
     channels_first: bool = False
-    slack: float = ROUNDING
 
     def __len__(self) -> int:
         return len(self.items)
 
     def read(self, index: int, size: Size = None, n_channels: int | None = None) -> np.ndarray:
         """Image `index` as float32 (height, width, 1 or 3) in 0..1, resized if `size` is given."""
-        return self._convert(self._pixels(index)[None], self._name(index), size, n_channels)[0]
-
-    def blocks(self, size: Size = None) -> list[slice]:
-        """Runs of images that are few enough to work on at once, at `size` and at their own."""
-        own = self.items[0].size if isinstance(self.items, np.ndarray) else BLOCK_VALUES // 8
-        return even_blocks(len(self), max(own, math.prod(size or ())))
-
-    def block(self, rows: slice, size: Size = None, n_channels: int | None = None) -> np.ndarray:
-        """Like `stack` for some images, but not to be written to: it may be the caller's array."""
-        if isinstance(self.items, np.ndarray):
-            return self._convert(self.items[rows], "The image array", size, n_channels)
-        indices = range(len(self))[rows]
-        units = list(thread_map(partial(self.read, size=size, n_channels=n_channels), indices))
-        for index, unit in zip(indices, units, strict=True):
-            if unit.shape[:2] != units[0].shape[:2]:
-                raise ValueError(
-                    f"The images differ in size: {self._name(indices[0])} is {units[0].shape[:2]} "
-                    f"and {self._name(index)} is {unit.shape[:2]}. Pass image_size to resize them."
-                )
-        n_channels = max(unit.shape[-1] for unit in units)
-        return np.array([with_channels(unit, n_channels) for unit in units])
+        pixels = self._pixels(index)
+        if pixels.dtype.kind == "f" and not isinstance(self.items[index], np.ndarray):
+            check_values(pixels, self.value_range, self._name(index), ROUNDING)
+        unit = to_unit(pixels, self.value_range)
+        unit = resize(unit, size) if size else unit
+        return with_channels(unit, n_channels) if n_channels else unit
 
     def stack(self, size: Size = None, n_channels: int | None = None) -> np.ndarray:
         """All images as float32 (n, height, width, 1 or 3); colour if any of them is."""
-        if not isinstance(self.items, np.ndarray):
-            return self.block(slice(None), size, n_channels)
-        n, height, width, depth = self.items.shape
-        colours = n_channels or (1 if depth < 3 else 3)
-        out = np.empty((n, *(size or (height, width)), colours), np.float32)
-
-        def fill(rows: slice) -> None:
-            out[rows] = self.block(rows, size, n_channels)
-
-        list(thread_map(fill, self.blocks(size)))
-        return out
+        if isinstance(self.items, np.ndarray) and size in (None, self.items.shape[1:3]):
+            stack = to_unit(self.items, self.value_range)
+            return np.ascontiguousarray(with_channels(stack, n_channels or stack.shape[-1]))
+        units = list(thread_map(lambda i: self.read(i, size, n_channels), range(len(self))))
+        for index, unit in enumerate(units):
+            if unit.shape[:2] != units[0].shape[:2]:
+                raise ValueError(
+                    f"The images differ in size: {self._name(0)} is {units[0].shape[:2]} and "
+                    f"{self._name(index)} is {unit.shape[:2]}. Pass image_size to resize them."
+                )
+        n_channels = max(unit.shape[-1] for unit in units)
+        return np.array([with_channels(unit, n_channels) for unit in units])
 
     def digests(self) -> list[str]:
         """A hash of each image's content, equal for repeats."""
@@ -93,23 +75,19 @@ class Images:
         ]
 
     def distinct(self) -> tuple["Images", np.ndarray]:
-        """The images without repeats, in order of first appearance, and each one's place there."""
-        keys: Any = self.items
-        if isinstance(keys, np.ndarray) and self.channels_first:
-            keys = np.moveaxis(keys, 3, 1)
-        if not (isinstance(keys, np.ndarray) and keys.flags.c_contiguous):
-            keys = np.array(self.digests())  # a copy of a memory map might not fit in memory
-        # As strings of bytes, whose comparison ends at the first difference.
-        keys = keys.reshape(len(self), -1).view(f"V{keys.nbytes // len(self)}").ravel()
-        order = keys.argsort(kind="stable")
-        firsts, index = np.unique(order[keys.searchsorted(keys, sorter=order)], return_inverse=True)
+        """The images less exact copies, in order of first appearance, and each one's place there.
+
+        This saves work. Whether images count as one stimulus is for `model_selection` to say.
+        """
+        index = pd.factorize(np.array(self.digests()))[0]
+        firsts = np.unique(index, return_index=True)[1]
         return self if len(firsts) == len(self) else self.take(firsts), index
 
     def take(self, rows: slice | np.ndarray) -> "Images":
         """Some of the images."""
         return replace(self, items=[self.items[row] for row in np.arange(len(self))[rows]])
 
-    def as_given(self) -> Any:
+    def as_given(self) -> list[Item] | np.ndarray:
         """A copy in the form in which they were passed, for other libraries' estimators."""
         if self.row_shape is None:
             return list(self.items)
@@ -130,13 +108,6 @@ class Images:
     def _pixels(self, index: int) -> np.ndarray:
         item = self.items[index]
         return item if isinstance(item, np.ndarray) else decode(item, self._name(index))
-
-    def _convert(
-        self, pixels: np.ndarray, name: str, size: Size, n_channels: int | None
-    ) -> np.ndarray:
-        unit = to_unit(pixels, self.value_range, name, self.slack)
-        unit = resize(unit, size) if size else unit
-        return with_channels(unit, n_channels) if n_channels else unit
 
     def _file_digest(self, path: Path) -> str:
         with path.open("rb") as file:

@@ -11,8 +11,8 @@ from sklearn.utils import check_array
 
 from ._decode import check_pixel_count
 from ._folder import list_images
-from ._images import Images
-from ._pixels import ValueRange, as_size, channels_last, check_values
+from ._images import Images, Item
+from ._pixels import ROUNDING, ValueRange, as_size, channels_last, check_values
 
 
 def read_images(
@@ -20,7 +20,7 @@ def read_images(
     *,
     image_shape: Sequence[int] | None = None,
     value_range: ValueRange = (0, 1),
-    lazy: bool = False,
+    overshoot: float = ROUNDING,
 ) -> Images:
     """Check images in any accepted form, without decoding or copying them.
 
@@ -33,8 +33,8 @@ def read_images(
         ``(H, W[, C])`` of images that are flattened to rows. One entry may be -1.
     value_range : (float, float) or None, default=(0, 1)
         Black and white in floating-point images. ``None`` takes the values as they are.
-    lazy : bool, default=False
-        Check floats only when they are read, which saves a pass if that is done at once.
+    overshoot : float, default=0.001
+        How far values may lie beyond black and white, as a share of the range. They are clipped.
 
     Returns
     -------
@@ -55,8 +55,8 @@ def read_images(
     if hasattr(images, "dims"):  # a DataArray, whose items would be DataArrays too
         images = np.asarray(images)
     if not _is_collection(images):
-        return _from_array(images, image_shape, value_range, lazy)
-    items = [_check_item(item, index, value_range, lazy) for index, item in enumerate(images)]
+        return _from_array(images, image_shape, value_range, overshoot)
+    items = [_check_item(item, index, value_range, overshoot) for index, item in enumerate(images)]
     return Images(items, value_range)
 
 
@@ -93,13 +93,11 @@ def load_images(
     (2, 8, 8, 3)
     """
     size = None if image_size is None else as_size(image_size)
-    stack = read_images(images, image_shape=image_shape, value_range=value_range, lazy=True).stack(
-        size
-    )
+    stack = read_images(images, image_shape=image_shape, value_range=value_range).stack(size)
     return stack[..., 0] if stack.shape[-1] == 1 else stack
 
 
-def _check_range(value_range: Any) -> ValueRange:
+def _check_range(value_range: ValueRange) -> ValueRange:
     if value_range is None:
         return None
     if np.shape(value_range) != (2,) or not -np.inf < value_range[0] < value_range[1] < np.inf:
@@ -119,7 +117,7 @@ def _is_collection(images: Any) -> bool:
     return getattr(first, "ndim", 0) >= 2
 
 
-def _check_item(item: Any, index: int, value_range: ValueRange, lazy: bool) -> Any:
+def _check_item(item: Any, index: int, value_range: ValueRange, overshoot: float) -> Item:
     if isinstance(item, Image.Image):
         return item
     if isinstance(item, str | os.PathLike):
@@ -131,23 +129,23 @@ def _check_item(item: Any, index: int, value_range: ValueRange, lazy: bool) -> A
         return Path(item)
     if np.ndim(item) not in (2, 3):
         raise ValueError(f"Image {index} is {item!r:.60}. Pass a path, a PIL image or an array.")
-    return _check_stack(np.asarray(item)[None], value_range, f"Image {index}", lazy)[0]
+    return _check_stack(np.asarray(item)[None], value_range, f"Image {index}", overshoot)[0]
 
 
-def _check_stack(stack: np.ndarray, value_range: ValueRange, name: str, lazy: bool) -> np.ndarray:
+def _check_stack(
+    stack: np.ndarray, value_range: ValueRange, name: str, overshoot: float
+) -> np.ndarray:
     stack = channels_last(stack)
     check_pixel_count(stack.shape[1], stack.shape[2], name)
-    if not (lazy and stack.dtype.kind == "f"):
-        check_values(stack, value_range, name)
+    check_values(stack, value_range, name, overshoot)
     return stack
 
 
 def _from_array(
-    array: Any, image_shape: Sequence[int] | None, value_range: ValueRange, lazy: bool
+    array: Any, image_shape: Sequence[int] | None, value_range: ValueRange, overshoot: float
 ) -> Images:
-    if not (type(array) is np.ndarray and array.ndim > 2 and len(array) and array.dtype != object):
-        # Converts what can be, and otherwise raises the errors that scikit-learn users know.
-        array = check_array(array, ensure_2d=False, allow_nd=True, ensure_all_finite=False)
+    # This converts what it can, and otherwise raises the errors that scikit-learn users know.
+    array = check_array(array, ensure_2d=False, allow_nd=True, ensure_all_finite=False)
     stack = array
     if array.ndim < 3:
         stack = _unflatten(array, image_shape)
@@ -156,7 +154,7 @@ def _from_array(
             f"An array of shape {array.shape} looks like one colour image. Pass [image], or "
             f"image_shape={array.shape[1:]} if these are {len(array)} grey images."
         )
-    checked = _check_stack(stack, value_range, "The image array", lazy)
+    checked = _check_stack(stack, value_range, "The image array", overshoot)
     return Images(checked, value_range, array.shape[1:], checked.shape[:3] != stack.shape[:3])
 
 

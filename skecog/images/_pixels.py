@@ -1,10 +1,11 @@
 """Check arrays of pixels, and bring them to one form: (height, width, 1 or 3) floats in 0..1."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from PIL import Image
 
 ValueRange = tuple[float, float] | None
 
@@ -13,7 +14,7 @@ _LUMA = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
 ROUNDING = 1e-3  # of the range: what resizing or float16 may overshoot by
 
 
-def as_size(size: Any, name: str = "image_size") -> tuple[int, int]:
+def as_size(size: int | Sequence[int], name: str = "image_size") -> tuple[int, int]:
     """Read a size in pixels as ``(height, width)``.
 
     Parameters
@@ -33,7 +34,7 @@ def as_size(size: Any, name: str = "image_size") -> tuple[int, int]:
     >>> as_size(32)
     (32, 32)
     """
-    sides = tuple(size) if np.ndim(size) == 1 else (size, size)
+    sides = np.ravel(size).tolist() if np.ndim(size) == 1 else [size, size]
     if len(sides) != 2 or not all(isinstance(side, Integral) and int(side) > 0 for side in sides):
         raise ValueError(f"{name}={size!r} must be a positive integer or (height, width).")
     return int(sides[0]), int(sides[1])
@@ -64,22 +65,19 @@ def full_scale(dtype: np.dtype, value_range: ValueRange) -> ValueRange:
     return value_range
 
 
-def check_values(
-    pixels: np.ndarray, value_range: ValueRange, name: str, slack: float = ROUNDING
-) -> bool:
-    """Whether any pixels overshoot black or white. Beyond `slack` ranges, that is an error."""
+def check_values(pixels: np.ndarray, value_range: ValueRange, name: str, overshoot: float) -> None:
+    """Refuse pixels that lie beyond black or white by more than `overshoot` times their range."""
     if pixels.dtype.kind not in "buif":
         raise ValueError(f"{name} must hold real numbers, not {pixels.dtype}.")
     if pixels.dtype in (np.uint8, np.uint16, bool):
-        return False
+        return
     low, high = float(pixels.min()), float(pixels.max())
     if not (math.isfinite(low) and math.isfinite(high)):
         raise ValueError(f"{name} contains NaN or infinity. Replace those pixels.")
     scale = full_scale(pixels.dtype, value_range)
     if scale is None:
-        return False
-    overshoot = max(scale[0] - low, high - scale[1]) / (scale[1] - scale[0])
-    if overshoot > slack:
+        return
+    if max(scale[0] - low, high - scale[1]) > overshoot * (scale[1] - scale[0]):
         raise ValueError(
             f"{name} has values from {low:g} to {high:g}, outside {scale[0]:g}.."
             f"{scale[1]:g} (value_range={value_range}). Pass the values of black and white, "
@@ -90,23 +88,16 @@ def check_values(
             f"{name} holds only the integers 0 and 1, which would be read as black on a scale to "
             f"{scale[1]:g}. Convert to bool or float if 1 is white, and to uint8 if it is not."
         )
-    return overshoot > 0
 
 
-def to_unit(pixels: np.ndarray, value_range: ValueRange, name: str, slack: float) -> np.ndarray:
-    """(..., C) pixels as float32 in 0..1, with any transparency over mid-grey. May be `pixels`."""
+def to_unit(pixels: np.ndarray, value_range: ValueRange) -> np.ndarray:
+    """(..., C) pixels as new float32 values in 0..1, with any transparency over mid-grey."""
     black, white = full_scale(pixels.dtype, value_range) or (0, 1)
-    unit = pixels.astype(np.float32, copy=(black, white) != (0, 1))
-    if pixels.dtype.kind == "f":
-        clip = check_values(unit, value_range, name, slack) or black != 0  # a shift rounds
-    else:  # already checked, since their scale is judged from the whole set
-        clip = pixels.dtype != np.uint8
-    if black != 0:
-        unit -= np.float32(black)
-    if white - black != 1:
-        unit /= np.float32(white - black)
-    if clip and value_range is not None:
-        unit = unit.clip(0, 1)
+    unit = pixels.astype(np.float32)
+    unit -= np.float32(black)
+    unit /= np.float32(white - black)
+    if value_range is not None:
+        unit.clip(0, 1, out=unit)
     if unit.shape[-1] in (2, 4):
         colour, alpha = unit[..., :-1], unit[..., -1:]
         unit = colour * alpha + _BACKGROUND * (1 - alpha)
@@ -118,3 +109,12 @@ def with_channels(unit: np.ndarray, n_channels: int) -> np.ndarray:
     if unit.shape[-1] == n_channels:
         return unit
     return unit @ _LUMA if n_channels == 1 else unit.repeat(3, axis=-1)
+
+
+def resize(unit: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize (H, W, C) floats bilinearly, with antialiasing and without rounding to 8 bits."""
+    if unit.shape[:2] == size:
+        return unit
+    # Pillow's floating-point images have one channel.
+    planes = (Image.fromarray(unit[..., i].astype(np.float32)) for i in range(unit.shape[2]))
+    return np.dstack([np.asarray(p.resize(size[::-1], Image.Resampling.BILINEAR)) for p in planes])

@@ -140,7 +140,7 @@ def sketch(array: Any, least: int = 1) -> np.ndarray | None:
     """
     is_sequence = isinstance(array, list | tuple) or getattr(array, "ndim", None) == 1
     if isinstance(array, Images) or (is_sequence and (are_images(array) or _is_ragged(array))):
-        images, index = read_images(array, value_range=None, lazy=True).distinct()
+        images, index = read_images(array, value_range=None).distinct()
         return _project(images.stack(_THUMBNAIL, 3))[index]
     values = array if hasattr(array, "dims") else np.asarray(array)
     if values.dtype.kind not in "biuf" or values.ndim < 2 or not values.size:
