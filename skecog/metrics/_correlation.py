@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from sklearn.metrics import make_scorer
+from sklearn.base import BaseEstimator
 
+from .._arrays import pearson
+from ..model_selection import TrainingStimuli, refuse_training_stimuli
 from ..trials import Trials, find_absent, read_trials
+from ._image_pairs import last_step
 
 
 def pearson_r(y_true: Any, y_pred: Any) -> Any:
@@ -39,12 +42,10 @@ def pearson_r(y_true: Any, y_pred: Any) -> Any:
         )
     a, b = _load(true, "y_true"), _load(predicted, "y_pred")
     absent = a[1] | b[1]
-    r = _correlate(a[0], b[0])
+    r = pearson(a[0], b[0])
     for channel in np.flatnonzero(absent.any(axis=0)):
         present = ~absent[:, channel]
-        r[channel] = (
-            _correlate(a[0][present, channel], b[0][present, channel]) if present.any() else 0
-        )
+        r[channel] = pearson(a[0][present, channel], b[0][present, channel]) if present.any() else 0
     layout = true.layout if true.layout.labelled else predicted.layout
     r = r.reshape(layout.shape)
     if not (layout.labelled and layout.dims):
@@ -58,18 +59,31 @@ def _load(trials: Trials, name: str) -> tuple[np.ndarray, np.ndarray]:
     return values.reshape(*absent.shape, -1), absent
 
 
-def _correlate(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    a, b = a - a[0], b - b[0]  # first, so that a constant becomes exactly 0
-    a -= a.mean(axis=0)
-    b -= b.mean(axis=0)
-    ab, aa, bb = (np.einsum("i...,i...->...", u, v) for u, v in [(a, b), (a, a), (b, b)])
-    scale = np.sqrt(aa) * np.sqrt(bb)
-    return (ab / np.where(scale > 0, scale, np.inf)).clip(-1, 1)
+def pearson_scorer(estimator: BaseEstimator, X: Any, y: Any) -> float:
+    """The mean of `pearson_r` over targets, for ``scoring=`` in scikit-learn's searches.
 
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted encoder or pipeline.
+    X : array, DataArray or images
+        What it predicts from.
+    y : array or DataArray of shape (trial, ...)
+        The responses. New trials of the stimuli that a skecog model was trained on are refused.
 
-def _mean_r(y_true: Any, y_pred: Any) -> float:
-    return float(np.mean(pearson_r(y_true, y_pred)))
+    Returns
+    -------
+    float
+        From -1 to 1.
 
-
-#: The mean of `pearson_r` over targets, for ``scoring=`` in scikit-learn's searches.
-pearson_scorer = make_scorer(_mean_r)
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X = np.arange(6.0)[:, None]
+    >>> round(pearson_scorer(LinearRegression().fit(X, 2 * X), X, -X), 6)
+    -1.0
+    """
+    with refuse_training_stimuli():
+        # An encoder's trials are its targets, which `predict` never sees.
+        getattr(last_step(estimator), "training_stimuli_", TrainingStimuli()).check(y)
+        return float(np.mean(pearson_r(y, estimator.predict(X))))

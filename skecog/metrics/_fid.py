@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from ._image_pairs import ImageShape, Pairs, ValueRange
+from ._image_pairs import ImageShape, ValueRange, read_pairs
 
 INCEPTION = "inception_v3.tv_in1k"
 
@@ -14,7 +14,7 @@ def fid(
     y_true: Any,
     y_pred: Any,
     *,
-    features: Any = None,
+    features: BaseEstimator | None = None,
     image_shape: ImageShape = None,
     value_range: ValueRange = (0, 1),
 ) -> float:
@@ -52,8 +52,7 @@ def fid(
     """
     from skecog.features import CNNFeatures  # loads torch
 
-    pairs = Pairs(y_true, y_pred, image_shape, value_range)
-    shown, made = (stack.astype(float) for stack in pairs.stacks())
+    shown, made = (s.astype(float) for s in read_pairs(y_true, y_pred, image_shape, value_range))
     if len(made) < 2:
         raise ValueError("y_pred holds one image. A covariance needs at least two.")
     network = CNNFeatures(INCEPTION, "global_pool") if features is None else clone(features)
@@ -71,7 +70,7 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     return float(max(total - 2 * shared, 0))
 
 
-def _moments(features: np.ndarray) -> tuple[np.ndarray, Any]:
+def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = features.reshape(len(features), -1).astype(float)
     mean = rows.mean(axis=0)
     root = (rows - mean) / np.sqrt(len(rows) - 1)

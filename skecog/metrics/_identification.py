@@ -1,19 +1,27 @@
 """Whether a reconstruction is more like its own image than like the others."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import gen_batches
 
-from .._parameters import count
-from ._image_pairs import ImageShape, Pairs, ValueRange
-from ._ranks import rank_images, rank_scores
+from skecog._arrays import unit_vectors
+from skecog._parameters import count
+from skecog.images import Images
+
+from ._image_pairs import ImageShape, ValueRange, read_pairs
+
+_TIE = 1e-12  # scores within this share of a row's largest are equal but for rounding
+_ROWS_AT_ONCE = 256  # so that memory does not grow with the square of the images
 
 
 def pairwise_identification(
     y_true: Any,
     y_pred: Any,
     *,
-    features: Any = None,
+    features: BaseEstimator | None = None,
     image_shape: ImageShape = None,
     value_range: ValueRange = (0, 1),
 ) -> float:
@@ -45,7 +53,8 @@ def pairwise_identification(
     >>> pairwise_identification(images, images), pairwise_identification(images, images[[0] * 6])
     (1.0, 0.5)
     """
-    return rank_images(Pairs(y_true, y_pred, image_shape, value_range), features).pairwise()
+    shown, made = read_pairs(y_true, y_pred, image_shape, value_range)
+    return _rank_images(shown, made, features).pairwise()
 
 
 def top_k_retrieval(
@@ -53,7 +62,7 @@ def top_k_retrieval(
     y_pred: Any,
     k: int = 1,
     *,
-    features: Any = None,
+    features: BaseEstimator | None = None,
     image_shape: ImageShape = None,
     value_range: ValueRange = (0, 1),
 ) -> float:
@@ -86,10 +95,11 @@ def top_k_retrieval(
     0.5
     """
     count("k", k)
-    return rank_images(Pairs(y_true, y_pred, image_shape, value_range), features).top(k)
+    shown, made = read_pairs(y_true, y_pred, image_shape, value_range)
+    return _rank_images(shown, made, features).top(k)
 
 
-def top_k_accuracy(scores: Any, truth: Any, k: int = 1) -> float:
+def top_k_accuracy(scores: ArrayLike, truth: ArrayLike, k: int = 1) -> float:
     """How often the true candidate is among the `k` best, with ties shared out evenly.
 
     Parameters
@@ -112,16 +122,69 @@ def top_k_accuracy(scores: Any, truth: Any, k: int = 1) -> float:
     0.75
     """
     count("k", k)
-    scores, truth = np.asarray(scores), np.asarray(truth)
-    truth = np.array(truth.tolist()) if truth.dtype == object else truth
+    scores, truth = np.asarray(scores, float), np.array(np.asarray(truth).tolist())
     if scores.ndim != 2 or not scores.size:
         raise ValueError(f"scores of shape {scores.shape} must be (n, n_candidates).")
     n, width = scores.shape
-    if (
-        truth.shape != (n,)
-        or truth.dtype.kind not in "biuf"
-        or (truth // 1 % float(width) != truth).any()
-    ):
+    if truth.shape != (n,) or not np.isin(truth, np.arange(width)).all():
         raise ValueError(f"truth must hold {n} positions below {width}.")
-    scores = scores if scores.dtype == np.float32 else scores.astype(float, copy=False)
-    return rank_scores(scores, truth.astype(int)).top(k)
+    return Ranks(*_count_rivals(scores, truth.astype(int)), width - 1).top(k)
+
+
+class Ranks(NamedTuple):
+    """For each trial, how many of the `n_rivals` other candidates score higher, or tie."""
+
+    above: np.ndarray
+    tied: np.ndarray
+    n_rivals: int
+
+    def pairwise(self) -> float:
+        """The share of rivals that lose, with ties counting half."""
+        return float(1 - np.mean(self.above + self.tied / 2) / self.n_rivals)
+
+    def top(self, k: int) -> float:
+        """The share of trials within the first `k`, if ties were broken at random."""
+        return float(((k - self.above) / (self.tied + 1)).clip(0, 1).mean())
+
+
+def find_candidates(shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct images of a stack, and the position among them of each image."""
+    images, truth = Images(shown, None).distinct()
+    if len(images) < 2:
+        raise ValueError("y_true holds one distinct image. Identification needs at least two.")
+    return np.asarray(images.items), truth
+
+
+def rank_by_correlation(candidates: np.ndarray, made: np.ndarray, truth: np.ndarray) -> Ranks:
+    """Rank each true candidate among all of them, by their correlation with its reconstruction."""
+
+    def unit_rows(stack: np.ndarray) -> np.ndarray:
+        return unit_vectors(stack.reshape(len(stack), -1).astype(float), axis=1)
+
+    rivals = unit_rows(candidates).T
+    counts = [
+        _count_rivals(unit_rows(made[rows]) @ rivals, truth[rows])
+        for rows in gen_batches(len(made), _ROWS_AT_ONCE)
+    ]
+    above, tied = np.concatenate(counts, axis=1)
+    return Ranks(above, tied, len(candidates) - 1)
+
+
+def _rank_images(shown: np.ndarray, made: np.ndarray, features: BaseEstimator | None) -> Ranks:
+    candidates, truth = find_candidates(shown)
+    if features is not None:
+        fitted = clone(features).fit(candidates.astype(float))
+        candidates, made = (
+            np.asarray(fitted.transform(s.astype(float))) for s in (candidates, made)
+        )
+    return rank_by_correlation(candidates, made, truth)
+
+
+def _count_rivals(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In each row, how many other columns score higher than column `truth`, and how many tie."""
+    tolerance = _TIE * np.abs(scores).max(axis=1, keepdims=True)
+    if not np.isfinite(tolerance).all():
+        raise ValueError("scores holds NaN or infinity. Pass finite scores.")
+    own = scores[np.arange(len(scores)), truth, None]
+    above = (scores > own + tolerance).sum(axis=1)
+    return above, (scores >= own - tolerance).sum(axis=1) - above - 1

@@ -1,13 +1,15 @@
 """How close each reconstruction is to the image that was shown."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
-from skecog.images import blur
-from skecog.stats import inverse_length
+from skecog._arrays import pearson
+from skecog._parallel import even_blocks
 
-from ._image_pairs import ImageShape, Pairs, ValueRange, centred, dots
+from ._image_pairs import ImageShape, ValueRange, read_pairs
 
 SSIM_WINDOW = 11
 
@@ -21,7 +23,7 @@ def psnr(
     average: bool = True,
     image_shape: ImageShape = None,
     value_range: ValueRange = (0, 1),
-) -> Any:
+) -> float | np.ndarray:
     """Peak signal-to-noise ratio, ``-10 log10(MSE)`` of each image in 0..1.
 
     Parameters
@@ -47,8 +49,9 @@ def psnr(
     >>> round(psnr(np.zeros((2, 8, 8)), np.full((2, 8, 8), 0.1)), 3)
     20.0
     """
-    errors = Pairs(y_true, y_pred, image_shape, value_range).each(squared_errors)
-    return _summary(decibels(errors), average)
+    errors = _each_pair(_squared_errors, *read_pairs(y_true, y_pred, image_shape, value_range))
+    with np.errstate(divide="ignore"):
+        return _summary(-10 * np.log10(errors), average)
 
 
 def ssim(
@@ -58,7 +61,7 @@ def ssim(
     average: bool = True,
     image_shape: ImageShape = None,
     value_range: ValueRange = (0, 1),
-) -> Any:
+) -> float | np.ndarray:
     """Structural similarity (Wang et al. 2004), in an 11 x 11 Gaussian window of sigma 1.5.
 
     Parameters
@@ -85,13 +88,13 @@ def ssim(
     >>> ssim(images, images)
     1.0
     """
-    pairs = Pairs(y_true, y_pred, image_shape, value_range)
-    if min(pairs.size) < SSIM_WINDOW:
+    shown, made = read_pairs(y_true, y_pred, image_shape, value_range)
+    if min(made.shape[1:3]) < SSIM_WINDOW:
         raise ValueError(
-            f"y_pred has images of {pairs.size} pixels, smaller than SSIM's window of "
+            f"y_pred has images of {made.shape[1:3]} pixels, smaller than SSIM's window of "
             f"{SSIM_WINDOW}. Use larger images, or psnr."
         )
-    return _summary(pairs.each(_similarities), average)
+    return _summary(_each_pair(_similarities, shown, made), average)
 
 
 def pixel_correlation(
@@ -101,7 +104,7 @@ def pixel_correlation(
     average: bool = True,
     image_shape: ImageShape = None,
     value_range: ValueRange = (0, 1),
-) -> Any:
+) -> float | np.ndarray:
     """Pearson r between each image and its reconstruction, over all pixels and colours.
 
     Parameters
@@ -128,50 +131,40 @@ def pixel_correlation(
     >>> round(pixel_correlation(images, 1 - images / 2), 6)
     -1.0
     """
-    return _summary(Pairs(y_true, y_pred, image_shape, value_range).each(_correlations), average)
+    shown, made = read_pairs(y_true, y_pred, image_shape, value_range)
+    return _summary(_each_pair(_correlations, shown, made), average)
 
 
-def squared_errors(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
-    """The MSE of each pair."""
-    errors = shown - made
-    return dots(errors, errors) / errors[0].size
+def _each_pair(
+    metric: Callable[[np.ndarray, np.ndarray], np.ndarray], shown: np.ndarray, made: np.ndarray
+) -> np.ndarray:
+    """Apply `metric` in float64, to a few pairs (n, H, W, C) at a time to save memory."""
+    blocks = even_blocks(len(made), made[0].size)
+    return np.concatenate([metric(shown[b].astype(float), made[b].astype(float)) for b in blocks])
 
 
-def decibels(errors: np.ndarray) -> np.ndarray:
-    """PSNR from MSE."""
-    with np.errstate(divide="ignore"):
-        return -10 * np.log10(errors)
+def _squared_errors(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
+    """The mean squared error of each pair."""
+    return np.square(shown - made).mean(axis=(1, 2, 3))
 
 
 def _correlations(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
-    a, b = centred(shown), centred(made)
-    return (dots(a, b) * inverse_length(dots(a, a) * dots(b, b))).clip(-1, 1)
+    """Pearson's r of each pair."""
+    return pearson(shown.reshape(len(made), -1), made.reshape(len(made), -1), axis=1)
 
 
-def _similarities(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
-    # Both factors are (S - D + 2 C) / (S + D + 2 C), with S and D the squared means, or else the
-    # variances, of the pair's sum and difference. That takes four blurs in place of five.
-    sums, differences = _local_moments(shown + made), _local_moments(shown - made)
-    for s, d, constant in zip(sums, differences, (_SSIM_C1, _SSIM_C2), strict=True):
-        s += 2 * constant
-        total = s + d
-        s -= d
-        s /= total
-    luminance, structure = (factor.reshape(len(made), -1, factor.shape[3]) for factor in sums)
-    return dots(luminance, structure) / luminance[0].size
+def _similarities(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The SSIM of each pair, over the windows that lie wholly within the images."""
+    edge = SSIM_WINDOW // 2
+    mean_a, mean_b, mean_squares, mean_product = (
+        gaussian_filter(values, _SSIM_SIGMA, radius=edge, axes=(1, 2))[:, edge:-edge, edge:-edge]
+        for values in (a, b, a * a + b * b, a * b)
+    )
+    squares, product = mean_a**2 + mean_b**2, mean_a * mean_b
+    luminance = (2 * product + _SSIM_C1) / (squares + _SSIM_C1)
+    structure = (2 * (mean_product - product) + _SSIM_C2) / (mean_squares - squares + _SSIM_C2)
+    return (luminance * structure).mean(axis=(1, 2, 3))
 
 
-def _local_moments(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The squared mean and the variance in each window. Overwrites `stack`."""
-    # Measured from the corner, a plain background adds no rounding error to the variances.
-    corner = stack[:, :1, :1, :1].copy()
-    stack -= corner
-    mean = blur(stack, _SSIM_SIGMA, SSIM_WINDOW // 2)
-    variance = blur(np.square(stack, out=stack), _SSIM_SIGMA, SSIM_WINDOW // 2)
-    variance -= np.square(mean)
-    mean += corner
-    return np.square(mean, out=mean), variance
-
-
-def _summary(values: np.ndarray, average: bool) -> Any:
-    return float(values.sum() / len(values)) if average else values
+def _summary(values: np.ndarray, average: bool) -> float | np.ndarray:
+    return float(values.mean()) if average else values

@@ -12,21 +12,18 @@ from sklearn.preprocessing import StandardScaler
 
 from skecog._parameters import count
 from skecog.images import read_images
-from skecog.model_selection import repeat_groups, validation_split
-from skecog.trials import read_complete
+from skecog.model_selection import refuse_training_stimuli, repeat_groups, validation_split
+from skecog.trials import FittedInput, find_absent, read_trials
 
 from ._fid import fid as _fid
-from ._identification import pairwise_identification, top_k_retrieval
-from ._image_pairs import (
-    ImageShape,
-    Pairs,
-    ValueRange,
-    last_step,
-    open_reconstructions,
-    read_reconstructions,
+from ._identification import (
+    find_candidates,
+    pairwise_identification,
+    rank_by_correlation,
+    top_k_retrieval,
 )
-from ._image_quality import SSIM_WINDOW, decibels, pixel_correlation, psnr, squared_errors, ssim
-from ._ranks import rank_images
+from ._image_pairs import ImageShape, ValueRange, last_step, read_pairs, read_reconstructions
+from ._image_quality import SSIM_WINDOW, pixel_correlation, psnr, ssim
 
 _METRICS: dict[str, Callable[..., float]] = {
     "pixel_correlation": pixel_correlation,
@@ -126,7 +123,8 @@ def reconstruction_table(
         )
     count("k", k)
     form: dict[str, Any] = {"image_shape": image_shape, "value_range": value_range}
-    made = {name: read_reconstructions(model, X_test, **form) for name, model in models.items()}
+    with refuse_training_stimuli():
+        made = {name: read_reconstructions(model, X_test, **form) for name, model in models.items()}
     sizes = {name: stack.shape[1:3] for name, stack in made.items()}
     if len(set(sizes.values())) > 1:
         raise ValueError(f"models draw different sizes, {sizes}. Scores compare only at one size.")
@@ -142,37 +140,42 @@ def reconstruction_table(
 def _table_row(
     shown: np.ndarray, made: np.ndarray, k: int, fid: bool, features: Any
 ) -> dict[str, float]:
-    pairs = Pairs(shown, made, None, (0, 1))
-    errors, ranks = pairs.each(squared_errors), rank_images(pairs, None)
-    return {
+    shown, made = read_pairs(shown, made, None, (0, 1))
+    candidates, truth = find_candidates(shown)
+    ranks = rank_by_correlation(candidates, made, truth)
+    row = {
         "pixel r": pixel_correlation(shown, made),
-        "MSE": errors.mean(),
-        "PSNR": decibels(errors).mean(),
-        **({"SSIM": ssim(shown, made)} if min(pairs.size) >= SSIM_WINDOW else {}),
-        "pairwise": ranks.pairwise(),
-        **{f"top-{length}": ranks.top(length) for length in (1, k)},
-        **({"FID": _fid(shown, made)} if fid else {}),
-        **(
-            {}
-            if features is None
-            else {"pairwise (features)": rank_images(pairs, features).pairwise()}
-        ),
+        "MSE": np.square(shown - made).mean(dtype=float),
+        "PSNR": psnr(shown, made),
     }
+    if min(made.shape[1:3]) >= SSIM_WINDOW:
+        row["SSIM"] = ssim(shown, made)
+    row |= {"pairwise": ranks.pairwise(), "top-1": ranks.top(1), f"top-{k}": ranks.top(k)}
+    if fid:
+        row["FID"] = _fid(shown, made)
+    if features is not None:
+        row["pairwise (features)"] = pairwise_identification(shown, made, features=features)
+    return row
 
 
 def _score(metric: str, settings: dict[str, Any], estimator: Any, X: Any, y: Any) -> float:
     settings, last = dict(settings), last_step(estimator)
     defaults = {"image_shape": None, "value_range": (0, 1)}
     form = {name: settings.pop(name, getattr(last, name, defaults[name])) for name in defaults}
-    made = open_reconstructions(estimator, X, **form)
-    return _METRICS[metric](read_images(y, **form, lazy=True), made, **settings)
+    with refuse_training_stimuli():
+        made = read_reconstructions(estimator, X, **form)
+    return _METRICS[metric](read_images(y, **form), made, **settings)
 
 
 def _ridge_to_pixels(X_train: Any, images: np.ndarray, X_test: Any) -> np.ndarray:
-    train = read_complete(X_train, name="X_train", remedy=_ABSENT).without_triggers()
-    test = read_complete(X_test, name="X_test", remedy=_ABSENT).without_triggers()
-    test = test.aligned(train.layout, "The ridge baseline", "X_test")
-    known, new = (trials.values.reshape(len(trials), -1).astype(float) for trials in (train, test))
+    fitted = FittedInput.learn(read_trials(X_train, name="X_train").unstacked(), "X_train")
+
+    def read(X: Any, name: str) -> np.ndarray:
+        trials = fitted.select(read_trials(X, name=name).unstacked(), "The ridge baseline", name)
+        find_absent(values := trials.read(), trials.layout, refuse=_ABSENT, name=name)
+        return values.reshape(len(values), -1).astype(float)
+
+    known, new = read(X_train, "X_train"), read(X_test, "X_test")
     groups = repeat_groups(X_train, images)
     # Leave-one-out is exact and quick, but would keep a trial's repeats in training.
     repeats = 0 < groups.max() < len(groups) - 1

@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.metrics import check_scoring
 from sklearn.utils.validation import check_consistent_length
 
+from ..model_selection import refuse_training_stimuli
 from ..trials import trial_coord, unwrap
 
 
@@ -43,5 +44,6 @@ def subject_scores(estimator: Any, X: Any, y: Any, *, scoring: Any = None) -> pd
     y = y if hasattr(y, "dims") else np.asarray(y)
     check_consistent_length(X, y)
     scorer, names = check_scoring(estimator, scoring), pd.unique(subjects)
-    scores = [scorer(estimator, X[subjects == name], y[subjects == name]) for name in names]
+    with refuse_training_stimuli():
+        scores = [scorer(estimator, X[subjects == name], y[subjects == name]) for name in names]
     return pd.Series(scores, pd.Index(names, name="subject"), name="score")

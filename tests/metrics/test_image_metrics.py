@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -204,3 +206,15 @@ class Echo:
 
 def test_positions_may_come_from_a_column_of_objects():
     assert metrics.top_k_accuracy([[3, 1], [5, 4]], np.array([0, 1], object)) == 0.5
+
+
+def test_identification_takes_memory_in_proportion_to_the_images():
+    def peak(n):
+        shown, made = np.random.default_rng(0).uniform(size=(2, n, 5, 5))
+        tracemalloc.start()
+        metrics.pairwise_identification(shown, made)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(4000) < 5 * peak(1000)
