@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from skecog.reconstruction._objectives import LOSSES, Perceiver, make_objective
 from sklearn.covariance import LedoitWolf
 from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
@@ -19,7 +20,6 @@ from torchvision.transforms.functional import normalize
 
 import skecog as se
 from skecog.nn.imaging import ReconstructionNet, RidgeGenerator, RidgeStage, ThesisGenerator
-from skecog.reconstruction._objectives import LOSSES, Perceiver, make_objective
 
 from .. import harness
 from ..harness import Case

@@ -4,43 +4,41 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+import xarray as xr
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.utils import gen_batches
 
+from skecog._arrays import group_sums
+from skecog._fitting import whole_fit
+from skecog._parameters import within
 from skecog.encoding import RidgeSolver
-from skecog.features import CNNFeatures
+from skecog.features import CNNFeatures, ImageFeatures
 from skecog.images import Images, read_images
 from skecog.metrics import top_k_accuracy
-from skecog.model_selection import repeat_groups
+from skecog.model_selection import refuse_training_stimuli
 from skecog.trials import trial_coord
 
-from ._intake import Signals, check_enough, held_out_units, read_shown, read_signals
-from ._precision import fit_precision
+from ._base import ImageModel, Shown, Signals, ValueRange
+from ._likelihood import Likelihood
 
-_MAX_RANK = 3000  # residuals that enter the covariance, where features outnumber them
-_FEW = 32  # response features, whose pattern alone says too little
+_MAX_RANK = 3000  # the most residuals that enter the covariance, where features outnumber them
 _AT_ONCE = 256  # candidates whose features are held in memory
 
-Templates = tuple[np.ndarray, np.ndarray]  # the expected responses m, and each m' S^-1 m
 
-
-class ImageIdentifier(BaseEstimator):
+class ImageIdentifier(ImageModel):
     """Tell which of some candidate images was seen, by inverting an encoding model.
 
-    Ridge regression predicts the responses ``m(c)`` to each candidate from its features. A trial
-    ``x`` then gives it the Gaussian log-likelihood ``-(x - m(c))' S^-1 (x - m(c)) / 2``, where S is
-    the Ledoit-Wolf covariance of the model's residuals on held-out images.
-
-    There may be many more response features than images, as S is never formed. But S and m are
-    then fitted to the same noise, which inflates the length of ``m(c)``. So beyond half as many
-    features as images, its gain is left free: the score is ``x' S^-1 m / sqrt(m' S^-1 m)``, with
-    both measured from the mean response.
+    An encoder predicts the responses to each candidate. The candidate whose prediction best
+    explains a trial, given the encoder's errors on held-out images, is the answer.
 
     Parameters
     ----------
     features : transformer, optional
         Maps images to a matrix. By default ``CNNFeatures("vgg16", pool_size=7)``: all layers.
+    gain_sd : float, default=0.3
+        How far a trial's overall gain may stray from 1; see the Notes. With 0 it is fixed.
     image_shape : tuple of int, optional
         ``(H, W[, C])`` of images that are flattened to rows. By default that of `features`.
     value_range : (float, float) or None, default=(0, 1)
@@ -48,14 +46,36 @@ class ImageIdentifier(BaseEstimator):
 
     Attributes
     ----------
+    encoder_ : estimator
+        The fitted encoding model.
     features_ : transformer
         The fitted copy of `features`.
     shrinkage_ : float
         The weight, from 0 to 1, of the diagonal in S.
-    free_gain_ : bool
-        Whether the second score is used.
+    excluded_ : dict
+        Why each channel that is not read was left out.
     n_features_in_ : int
         The number of channels.
+
+    Notes
+    -----
+    Let ``x`` be a trial and ``m`` a candidate's predicted response, both less the mean response.
+    The model is ``x = g m + noise``, after Kay and colleagues [1]_. The noise is Gaussian, and its
+    covariance ``S`` is the Ledoit-Wolf estimate [2]_ from the encoder's held-out residuals. The
+    score is the log-likelihood at the best gain ``g``, under a Gaussian prior on that gain::
+
+        max over g of  -(x - g m)' S^-1 (x - g m) / 2 - (g - 1)^2 / (2 gain_sd^2)
+
+    With a few features the prior holds ``g`` near 1, and the score is the Mahalanobis distance.
+    With thousands, only the pattern of ``m`` counts. That matters because ``S`` and ``m`` are then
+    fitted to the same noise, which inflates the length of ``m``. A negative gain is no match.
+
+    References
+    ----------
+    .. [1] Kay, Naselaris, Prenger and Gallant (2008). Identifying natural images from human brain
+       activity. Nature 452, 352-355.
+    .. [2] Ledoit and Wolf (2004). A well-conditioned estimator for large-dimensional covariance
+       matrices. Journal of Multivariate Analysis 88, 365-411.
 
     Examples
     --------
@@ -71,16 +91,19 @@ class ImageIdentifier(BaseEstimator):
 
     def __init__(
         self,
-        features: Any = None,
+        features: BaseEstimator | None = None,
         *,
+        gain_sd: float = 0.3,
         image_shape: Sequence[int] | None = None,
-        value_range: tuple[float, float] | None = (0, 1),
+        value_range: ValueRange = (0, 1),
     ) -> None:
         self.features = features
+        self.gain_sd = gain_sd
         self.image_shape = image_shape
         self.value_range = value_range
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    @whole_fit
+    def fit(self, X: Any, y: Any, groups: ArrayLike | None = None) -> Self:
         """Fit the encoding model and the covariance of its errors.
 
         Parameters
@@ -90,7 +113,7 @@ class ImageIdentifier(BaseEstimator):
         y : images
             One for each trial: an array ``(n, H, W[, C])``, or paths or PIL images.
         groups : array of shape (trial,), optional
-            Stimulus ids. By default ``X.stimulus``, or else equal images are repeats.
+            Stimulus ids. By default ``X.stimulus``, and copies of an image are repeats.
 
         Returns
         -------
@@ -101,37 +124,24 @@ class ImageIdentifier(BaseEstimator):
                 f"features={self.features!r} must be a transformer. Pass a network or its name as "
                 "CNNFeatures(model, pool_size=7)."
             )
-        signals = read_signals(self, X, reset=True)
-        images, index = read_shown(y, len(signals), **self._image_form()).distinct()
-        check_enough(len(images), len(signals), least=2)
-        ids = trial_coord(X, "stimulus") if groups is None else groups
-        units = held_out_units(signals, index if ids is None else repeat_groups(index, groups=ids))
-        units = units[np.unique(index, return_index=True)[1]]
-        self._origin = signals.read(np.arange(1)).ravel()
-        means = self._mean_responses(signals, index)
-        centre = np.average(means, axis=0, weights=np.bincount(index))
-        self._origin, means = self._origin + centre, means - centre
-        self.free_gain_ = means.shape[1] > max(len(images) / 2, _FEW)
-
-        features = CNNFeatures(pool_size=7) if self.features is None else self.features
-        self.features_ = clone(features)
-        matrix = _as_matrix(self.features_.fit_transform(self._for_features(images), means))
-        # With nothing else to keep together, the solver looks for images equal within rounding.
-        solver = RidgeSolver(matrix, groups=None if len(set(units)) == len(units) else units)
-        fit = solver.solve(means)
-        self._encoder = fit.model()
+        gain_sd = within("gain_sd", self.gain_sd, 0, ends="[)")
+        signals, _, shown = self._read_training(X, y, groups)
+        means, varies = _mean_responses(signals, shown.index)
+        held_out = self._fit_encoder(shown.images, means, _image_labels(shown))
 
         n_rows = len(signals) if means.shape[1] <= _MAX_RANK else min(len(signals), _MAX_RANK)
         rows = np.linspace(0, len(signals) - 1, n_rows).round().astype(int)
-        residuals = np.concatenate([self._flat(block) for block in signals.blocks(rows)])
-        residuals -= (means - fit.held_out_residuals())[index[rows]]
-        self._precision = fit_precision(residuals)
-        self.shrinkage_ = self._precision.shrinkage
-        self._training_templates = self._with_norms(self._encoder.predict(matrix))
+        residuals = signals.read(rows).reshape(n_rows, -1)
+        residuals -= held_out[shown.index[rows]]
+        residuals *= varies  # or rounding errors would pass for a flat channel's noise
+        mean = np.average(means, axis=0, weights=np.bincount(shown.index))
+        self._likelihood = Likelihood.fit(mean, residuals, gain_sd)
+        self.shrinkage_ = self._likelihood.shrinkage
+        self._training_expected = self._expect(shown.images)
         return self
 
     def decision_function(self, X: Any, candidates: Any = None) -> np.ndarray:
-        """The evidence for each candidate.
+        """The log-likelihood of each candidate, up to a constant.
 
         Parameters
         ----------
@@ -145,12 +155,11 @@ class ImageIdentifier(BaseEstimator):
         ndarray of shape (trial, n_candidates)
             Larger is likelier.
         """
-        check_is_fitted(self)
-        signals = read_signals(self, X, reset=False)
+        signals = self._read_signals(X)
         if candidates is None:
-            return self._likelihoods(signals, self._training_templates)
-        images, index = read_images(candidates, **self._image_form()).distinct()
-        return self._likelihoods(signals, self._templates(images))[:, index]
+            return self._log_likelihood(signals, self._training_expected)
+        images, index = read_images(candidates, **self._image_form).distinct()
+        return self._log_likelihood(signals, self._expect(images))[:, index]
 
     def predict(self, X: Any, candidates: Any = None) -> np.ndarray:
         """The likeliest candidate.
@@ -175,7 +184,7 @@ class ImageIdentifier(BaseEstimator):
         Parameters
         ----------
         X : array, DataArray or Epochs
-            Responses, prepared as in `fit`.
+            Responses, prepared as in `fit`. New trials of the training stimuli are refused.
         y : images
             The image of each trial.
 
@@ -184,64 +193,83 @@ class ImageIdentifier(BaseEstimator):
         float
             Chance is one over the number of distinct images.
         """
-        check_is_fitted(self)
-        signals = read_signals(self, X, reset=False)
-        images, index = read_shown(y, len(signals), **self._image_form()).distinct()
-        return top_k_accuracy(self._likelihoods(signals, self._templates(images)), index)
+        with refuse_training_stimuli():
+            signals = self._read_signals(X)
+        images, index = self._read_shown(X, y, len(signals)).distinct()
+        return top_k_accuracy(self._log_likelihood(signals, self._expect(images)), index)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "shrinkage_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        return tags
-
-    def _image_form(self) -> dict[str, Any]:
+    def _choose_image_form(self) -> dict[str, Any]:
         shape, value_range = self.image_shape, self.value_range
-        if isinstance(self.features, CNNFeatures):
+        if isinstance(self.features, ImageFeatures):
             shape = self.features.image_shape if shape is None else shape
             if value_range is not None and tuple(value_range) == (0, 1):
                 value_range = self.features.value_range
         return {"image_shape": shape, "value_range": value_range}
 
-    def _for_features(self, images: Images) -> Any:
-        return images if isinstance(self.features_, CNNFeatures) else images.as_given()
+    def _fit_encoder(self, images: Images, means: np.ndarray, labels: xr.DataArray) -> np.ndarray:
+        """Fit ``encoder_``, and return its prediction for each image from a fit without it."""
+        self.features_ = clone(CNNFeatures(pool_size=7) if self.features is None else self.features)
+        matrix = self.features_.fit_transform(_for_encoder(self.features_, images), means)
+        ridge = _Ridge().fit(matrix, means, labels)
+        self.encoder_ = make_pipeline(self.features_, ridge)
+        return ridge.held_out_predictions_
 
-    def _flat(self, block: np.ndarray) -> np.ndarray:
-        # The origin starts as the first trial, so that a flat channel is exactly 0 at any offset.
-        return block.reshape(len(block), -1) - self._origin
+    def _expect(self, images: Images) -> np.ndarray:
+        """The whitened responses that the encoder expects for `images`."""
+        expected = np.empty((len(images), len(self._likelihood.mean)))
+        for rows in gen_batches(len(images), _AT_ONCE):
+            predicted = self.encoder_.predict(_for_encoder(self.encoder_, images.take(rows)))
+            expected[rows] = self._likelihood.whiten(_as_matrix(predicted))
+        return expected
 
-    def _mean_responses(self, signals: Signals, index: np.ndarray) -> np.ndarray:
-        sums = np.zeros((index.max() + 1, len(self._origin)))
-        rows = (row for block in signals.blocks() for row in self._flat(block))
-        for image, row in zip(index, rows, strict=True):
-            sums[image] += row
-        return sums / np.bincount(index)[:, None]
-
-    def _templates(self, images: Images) -> Templates:
-        starts = range(0, len(images), _AT_ONCE)
-        parts = (self._for_features(images.take(slice(i, i + _AT_ONCE))) for i in starts)
-        expected = [self._encoder.predict(_as_matrix(self.features_.transform(p))) for p in parts]
-        return self._with_norms(np.concatenate(expected))
-
-    def _with_norms(self, expected: np.ndarray) -> Templates:
-        expected = expected.astype(float, copy=False)
-        return expected, self._precision.norms(expected)
-
-    def _likelihoods(self, signals: Signals, templates: Templates) -> np.ndarray:
-        expected, norms = templates
-
-        def scores(seen: np.ndarray) -> np.ndarray:
-            weighed = self._precision(seen)
-            products = weighed @ expected.T
-            if self.free_gain_:
-                return products / np.sqrt(np.where(norms > 0, norms, 1))
-            return np.minimum(products - (norms + np.vecdot(weighed, seen)[:, None]) / 2, 0)
-
-        return np.concatenate([scores(self._flat(block)) for block in signals.blocks()])
+    def _log_likelihood(self, signals: Signals, expected: np.ndarray) -> np.ndarray:
+        seen = (self._likelihood.whiten(_as_matrix(block)) for block in signals.blocks())
+        return np.concatenate([self._likelihood.of_all(block, expected) for block in seen])
 
 
-def _as_matrix(features: Any) -> np.ndarray:
-    return np.asarray(features).reshape(len(features), -1)
+class _Ridge(RegressorMixin, BaseEstimator):
+    """Ridge regression that keeps its held-out predictions, which `RidgeEncoder` does not."""
+
+    def fit(self, X: ArrayLike, y: np.ndarray, labels: xr.DataArray) -> Self:
+        stimuli, runs = labels.stimulus.values, trial_coord(labels, "run")
+        fit = RidgeSolver(_as_matrix(X), groups=stimuli, runs=runs).solve(y)
+        self._model, self.intercept_ = fit.model(), fit.intercept()
+        self.held_out_predictions_ = y - fit.held_out_residuals()
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        return self._model.predict(_as_matrix(X))
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._model.coef()
+
+
+def _mean_responses(signals: Signals, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean response (image, feature) to each image, and which features ever vary."""
+    first = signals.read(np.arange(1)).ravel()
+    sums, varies, done = np.zeros((index.max() + 1, len(first))), np.zeros(len(first), bool), 0
+    for block in map(_as_matrix, signals.blocks()):
+        images, groups = np.unique(index[done : done + len(block)], return_inverse=True)
+        sums[images] += group_sums(block, groups)
+        varies |= (block != first).any(axis=0)
+        done += len(block)
+    return sums / np.bincount(index)[:, None], varies
+
+
+def _image_labels(shown: Shown) -> xr.DataArray:
+    """The trials' labels for each distinct image. It has a run only if every image has just one."""
+    labels = shown.labels[np.unique(shown.index, return_index=True)[1]]
+    if "run" in labels.coords and (labels.run.values[shown.index] != shown.labels.run.values).any():
+        return labels.drop_vars("run")
+    return labels
+
+
+def _for_encoder(encoder: BaseEstimator, images: Images) -> Any:
+    """`images` as they are for skecog's own estimators, and as the user gave them for others."""
+    first = encoder[0] if isinstance(encoder, Pipeline) else encoder
+    return images if isinstance(first, ImageFeatures) else images.as_given()
+
+
+def _as_matrix(values: Any) -> np.ndarray:
+    return np.asarray(values).reshape(len(values), -1)

@@ -1,36 +1,50 @@
-"""The estimator that draws the image a trial showed."""
+"""Reconstruction by a network: one that corrects the regression, or the thesis's."""
 
+import math
 import os
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import RegressorMixin
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from skorch.callbacks import Callback
+from torch import Tensor
+from torch.nn import functional as F
 
-from skecog._parallel import blas_threads
+from skecog._fitting import whole_fit
 from skecog._parameters import count, one_of, within
-from skecog.model_selection import repeat_groups, validation_split
+from skecog._saving import State
+from skecog.features import CNNFeatures
+from skecog.model_selection import validation_split
 from skecog.nn import NetworkEstimator, Rows
-from skecog.nn.imaging import ReconstructionNet
-from skecog.trials import Layout, trial_coord
+from skecog.nn.imaging import (
+    Discriminator,
+    Objective,
+    ReconstructionNet,
+    RidgeGenerator,
+    ThesisGenerator,
+)
 
-from ._generators import ARCHITECTURES, Start, build_generator, start_from_noise, start_from_ridge
-from ._intake import Signals, check_enough, held_out_units, read_shown, read_signals
-from ._objectives import LOSSES, Perceiver, make_objective
-from ._targets import ImageFormat, Targets, read_targets
+from ._base import ImageSize, Reconstructor, Seed, Signals, ValueRange
+from ._kernel_ridge import KernelRidgeReconstructor
 
-_CACHED_PIXELS = 2**14
+LOSSES = ("l1", "l1-vgg-gan", "cgan")
+
+_SMALLEST = 16  # pixels a side that survive VGG-16's four poolings before conv5_3
 
 
-class ImageReconstructor(RegressorMixin, NetworkEstimator):
-    """Reconstruct the image that was shown from the signals of one trial.
+class ImageReconstructor(Reconstructor, NetworkEstimator):
+    """Reconstruct the image that was shown from the signals of one trial, with a network.
 
-    By default, kernel ridge regression predicts the image and a small network learns a correction.
-    The weights with the lowest mean squared error on held-out images are kept; with ``"l1"`` the
-    uncorrected regression competes too. `from_thesis` gives the networks of Date (2020).
+    By default, `KernelRidgeReconstructor` predicts the image and a small network learns a
+    correction. The weights with the lowest mean squared error on held-out images are kept. With
+    ``"l1"`` the uncorrected regression competes too, and if it wins the network is never run
+    again. `from_thesis` gives the networks of Date (2020).
 
     Parameters
     ----------
@@ -42,6 +56,9 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         training images' size (64 x 64 if those differ), and are enlarged from at most 64 pixels.
     architecture : {"ridge", "thesis"}, default="ridge"
         The corrected regression, or a temporal convolutional network and a residual generator.
+    regression : KernelRidgeReconstructor, optional
+        With ``"ridge"``, the regression to correct. Its `image_size`, `contrast`, `image_shape`,
+        `value_range` and `random_state` are replaced by those given here.
     width : int, default=8
         Channels of the networks' narrowest blocks. All others are multiples of it.
     contrast : float, default=0.25
@@ -65,7 +82,7 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         Earlier epochs cannot be kept. By default 0 for ``"l1"``, and otherwise three quarters of
         `max_epochs`, since the squared error always prefers the blur of the first epochs.
     patience : int or None, default=5
-        With ``"l1"``, stop after this many epochs without improvement.
+        With ``"l1"``, stop after this many epochs without improvement, counted from `min_epochs`.
     validation_fraction : float, default=0.15
         The share of images held out to choose the epoch. With 0, the last one is kept.
     image_shape : tuple of int, optional
@@ -85,6 +102,8 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
 
     Attributes
     ----------
+    regression_ : KernelRidgeReconstructor or None
+        The fitted regression, which also predicts on its own. None with ``"thesis"``.
     net_ : skecog.nn.Net
         The trained skorch net.
     best_epoch_ : int
@@ -93,6 +112,8 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         The mean training image.
     gain_ : float
         The factor that `contrast` puts on a prediction's difference from the mean image.
+    excluded_ : dict
+        Why each channel that is not read was left out.
     n_features_in_ : int
         The number of channels.
 
@@ -108,14 +129,13 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
     True
     """
 
-    _saved_types: ClassVar[tuple[type, ...]] = (Layout, ImageFormat)
-
     def __init__(
         self,
         loss: str = "l1",
         *,
-        image_size: int | tuple[int, int] | None = None,
+        image_size: ImageSize = None,
         architecture: str = "ridge",
+        regression: KernelRidgeReconstructor | None = None,
         width: int = 8,
         contrast: float = 0.25,
         l1_weight: float = 1.0,
@@ -131,16 +151,17 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         patience: int | None = 5,
         validation_fraction: float = 0.15,
         image_shape: Sequence[int] | None = None,
-        value_range: tuple[float, float] | None = (0, 1),
-        callbacks: Sequence[Any] | None = None,
+        value_range: ValueRange = (0, 1),
+        callbacks: Sequence[Callback] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         device: str = "auto",
         verbose: bool = True,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.loss = loss
         self.image_size = image_size
         self.architecture = architecture
+        self.regression = regression
         self.width = width
         self.contrast = contrast
         self.l1_weight = l1_weight
@@ -188,17 +209,18 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         settings: dict[str, Any] = {**networks, **adam, **epochs, "validation_fraction": 0.25}
         return cls(**settings | overrides)
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    @whole_fit
+    def fit(self, X: Any, y: Any, groups: ArrayLike | None = None) -> Self:
         """Learn to draw the images from the signals.
 
         Parameters
         ----------
         X : array, DataArray or Epochs of shape (trial, channel[, freq][, time])
-            Signals, spike counts or voxels, in any units.
+            Signals, spike counts or voxels, in any unit.
         y : images
             One for each trial: an array ``(n, H, W[, C])``, or paths or PIL images.
         groups : array of shape (trial,), optional
-            Stimulus ids. By default ``X.stimulus``, or else equal images are repeats.
+            Stimulus ids. By default ``X.stimulus``, and copies of an image are repeats.
 
         Returns
         -------
@@ -206,120 +228,186 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
         """
         seed = self._begin_fit()
         self._check_params()
-        signals = read_signals(self, X, reset=True)
-        images = read_shown(y, len(signals), self.image_shape, self.value_range)
-        targets = read_targets(images, self.image_size)
-        self.image_format_, self.mean_image_ = targets.format, targets.mean_image
-        X = signals.trials.wrap(signals.trials.values)
-        groups = _repeats(X, targets, groups)
-        check_enough(groups.max() + 1, len(signals), least=3)
-        perceiver = Perceiver(self.device) if self.loss == "l1-vgg-gan" else None
+        signals, images, shown = self._read_training(X, y, groups)
+        perceive = conv5_3(self.device) if self.loss == "l1-vgg-gan" else None
+        self._learn_image_format(shown, self.image_size)
+        self.regression_ = None
         if self.architecture == "ridge":
-            start = start_from_ridge(self, signals, targets, held_out_units(signals, groups), seed)
-        else:
-            start = start_from_noise(self, signals, seed)
-        self.gain_ = start.variance_kept ** (-self.contrast / 2) if self.loss == "l1" else 1.0
+            self.regression_ = self._new_regression(seed).fit(X, images, shown.stimuli)
+        generator = self._new_module(seed)
+        read_inputs = self._training_inputs(generator, signals)
+
+        pixels = shown.images.stack(self.image_format_.working[:2])
+        targets = {"images": torch.from_numpy(pixels).permute(0, 3, 1, 2)}
+        if perceive is not None:  # once, since every epoch needs them
+            with torch.no_grad():
+                batches = targets["images"].split(64)
+                targets["features"] = torch.cat([perceive(batch).cpu() for batch in batches])
+
+        def load(rows: np.ndarray) -> tuple[Tensor, dict[str, Tensor]]:
+            inputs = torch.from_numpy(read_inputs(rows)).float()
+            return inputs, {name: values[shown.index[rows]] for name, values in targets.items()}
+
         train, valid = np.arange(len(signals)), np.arange(0)
-        if self.validation_fraction:
-            share = self.validation_fraction
-            train, valid = validation_split(X, groups=groups, fraction=share, random_state=seed)
-        load = _loader(start, targets, perceiver)
+        if share := self.validation_fraction:
+            train, valid = validation_split(
+                shown.labels, groups=shown.stimuli, fraction=share, random_state=seed
+            )
         self._train(
-            self._make_net(start, perceiver),
+            self._make_net(generator, perceive),
             Rows(load, train),
             Rows(load, valid) if len(valid) else None,
             seed=seed,
-            data=(signals.trials.values, targets.pixels, targets.index, groups),
+            data=(signals.trials.values, pixels, shown.index, shown.stimuli),
         )
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Reconstruct the images.
-
-        Parameters
-        ----------
-        X : array, DataArray or Epochs
-            Prepared as in `fit`. Named channels may come in any order.
-
-        Returns
-        -------
-        ndarray
-            Floats in 0..1, laid out like the training images.
-        """
-        check_is_fitted(self)
-        return self.image_format_.lay_out(self._draw(read_signals(self, X, reset=False)))
-
-    def score(self, X: Any, y: Any) -> float:
-        """1 - SSE / (SSE of the mean training image), so that always drawing that scores 0.
-
-        Parameters
-        ----------
-        X : array, DataArray or Epochs
-            Signals.
-        y : images
-            Those shown, which are resized to the predictions' size.
-
-        Returns
-        -------
-        float
-            1 is perfect.
-        """
-        check_is_fitted(self)
-        made = self._draw(read_signals(self, X, reset=False))
-        images = read_shown(y, len(made), self.image_shape, self.value_range)
-        shown = images.stack(self.image_format_.size, made.shape[3])
-        error, baseline = (np.square(guess - shown).sum() for guess in (made, self.mean_image_))
-        return float(1 - error / baseline) if baseline else 0.0
+    @property
+    def gain_(self) -> float:
+        """The factor that `contrast` puts on a prediction's difference from the mean image."""
+        return 1.0 if self.regression_ is None else self.regression_.gain_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        tags.target_tags.multi_output = True
         # The checks' targets lie outside the 0..1 that the thesis's tanh can draw.
         tags.regressor_tags.poor_score = self.architecture == "thesis"
         return tags
 
-    def _build_module(self) -> torch.nn.Module:
-        return build_generator(self)
+    def _new_regression(self, seed: int) -> KernelRidgeReconstructor:
+        given = KernelRidgeReconstructor() if self.regression is None else clone(self.regression)
+        contrast = self.contrast if self.loss == "l1" else 0
+        return given.set_params(
+            image_size=self.image_size, contrast=contrast, random_state=seed, **self._image_form
+        )
 
-    def _make_net(self, start: Start, perceiver: Perceiver | None) -> ReconstructionNet:
-        adversarial = self.loss != "l1"
-        usual = int(np.ceil(0.75 * self.max_epochs)) if adversarial else 0
+    def _build_module(self) -> RidgeGenerator | ThesisGenerator:
+        if (regression := self.regression_) is not None:
+            return RidgeGenerator(regression._centre, regression._components, self.width)
+        shape = self._input.layout.shape
+        signal_shape = (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (shape[0], 1)
+        return ThesisGenerator(signal_shape, self.image_format_.working, self.width)
+
+    def _training_inputs(
+        self, generator: RidgeGenerator | ThesisGenerator, signals: Signals
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from the numbers of training trials to the generator's input."""
+        if self.regression_ is not None:
+            # The regression's fitted values are better than any that it will give for a new trial,
+            # so the correction has to learn from its held-out predictions.
+            return np.asarray(self.regression_.held_out_codes_).__getitem__
+        scaler = StandardScaler()
+        for block in signals.blocks():
+            scaler.partial_fit(block.swapaxes(1, 2).reshape(-1, block.shape[1]))
+        generator.mean.copy_(torch.from_numpy(scaler.mean_[:, None]))
+        generator.scale.copy_(torch.from_numpy(scaler.scale_[:, None]))
+        return lambda rows: generator.encode(torch.from_numpy(signals.read(rows))).numpy()
+
+    def _make_net(
+        self, generator: RidgeGenerator | ThesisGenerator, perceive: Callable | None
+    ) -> ReconstructionNet:
+        discriminator = partial(Discriminator, self.image_format_.working, self.width)
+        objective = {
+            "l1": Objective(l1=1.0),
+            "l1-vgg-gan": Objective(
+                l1=self.l1_weight,
+                perceptual=self.vgg_weight,
+                adversarial=self.adversarial_weight,
+                penalty=self.penalty_weight,
+                perceive=perceive,
+                new_discriminator=discriminator,
+            ),
+            "cgan": Objective(
+                adversarial=1.0,
+                penalty=self.penalty_weight,
+                new_discriminator=lambda: discriminator(
+                    generator.new_encoder(), generator.n_hidden
+                ),
+            ),
+        }[self.loss]
+        usual = 0 if self.loss == "l1" else math.ceil(0.75 * self.max_epochs)
         return ReconstructionNet(
-            start.generator,
-            make_objective(self, start.generator, perceiver),
+            generator,
+            objective,
             lr=self.learning_rate,
-            schedule=self._rate_factor,
+            schedule=lambda epoch: min(2 - 2 * epoch / self.max_epochs, 1) if self.decay else 1,
             betas=self.betas,
             min_epochs=usual if self.min_epochs is None else self.min_epochs,
-            patience=None if adversarial or self.min_epochs else self.patience,
+            patience=self.patience if self.loss == "l1" else None,
             keep_initial=self.architecture == "ridge",
         )
 
-    def _rate_factor(self, epoch: int) -> float:
-        return min(2 - 2 * epoch / self.max_epochs, 1) if self.decay else 1
-
     def _draw(self, signals: Signals) -> np.ndarray:
-        module, device = self._predictor()
-        form = self.image_format_
-        made = np.empty((len(signals), *form.size, form.working[2]))
-        # On a CPU, the small network is fastest on what fits the cache. The thesis's has so many
-        # weights that it had better read them once for all.
-        small = self.architecture == "ridge" and device.type == "cpu"
-        at_once = max(_CACHED_PIXELS // (form.working[0] * form.working[1]), 1) if small else 32
-        done = 0
-        with torch.inference_mode(), blas_threads(1):  # idle BLAS threads would spin beside torch's
+        regression = self.regression_
+        if regression is not None and self.best_epoch_ == 0:
+            return regression._draw(signals)
+        (module, device), made = self._predictor(), []
+        with torch.inference_mode():
             for block in signals.blocks(most=32):
-                for inputs in module.encode(torch.from_numpy(block).to(device)).split(at_once):
-                    made[done : done + len(inputs)] = form.resize(module(inputs))
-                    done += len(inputs)
-        made *= self.gain_
-        made += (1 - self.gain_) * self.mean_image_
-        return made if self.value_range is None else made.clip(0, 1, out=made)
+                if regression is None:
+                    inputs = module.encode(torch.from_numpy(block).to(device))
+                else:
+                    inputs = torch.from_numpy(regression._predict_codes(block)).to(device)
+                made.append(module(inputs).permute(0, 2, 3, 1).cpu().numpy())
+        stack = np.concatenate(made)
+        return self.image_format_.resize(stack) if regression is None else regression._finish(stack)
+
+    def _saved_params(self) -> State:
+        given = self.settings_["regression"]
+        params = None if given is None else given.get_params() | {"random_state": None}
+        return super()._saved_params() | {"regression": params}
+
+    def _get_state(self) -> State:
+        fitted = self.regression_
+        regression = fitted and {"params": fitted.get_params(), "state": fitted._get_state()}
+        return super()._get_state() | self._get_data_state() | {"regression": regression}
+
+    def _set_state(self, state: State) -> None:
+        self._set_data_state(state)
+        if isinstance(self.regression, dict):  # as `_saved_params` wrote it
+            self.regression = KernelRidgeReconstructor(**self.regression)
+        self.regression_ = None
+        if (saved := state["regression"]) is not None:
+            self.regression_ = KernelRidgeReconstructor(**saved["params"])
+            self.regression_._set_state(saved["state"])
+        super()._set_state(state)
+
+    @classmethod
+    def _migrate(cls, old: State) -> State:
+        """Format 1 kept the regression among the network's weights, and no record of the trials."""
+        params, fitted, weights = old["params"], old["fitted"], old["weights"]
+        form = {name: params[name] for name in ("image_shape", "value_range")}
+        data = {
+            "layout": fitted["layout_"],
+            "used_channels": np.arange(fitted["layout_"]["shape"][0]),
+            "excluded_channels": {},
+            "magnitude": (0, math.inf),
+            "column_names": fitted.get("feature_names_in_"),
+            "training_stimuli": {},
+            "image_form": form,
+            "image_format": fitted["image_format_"],
+            "mean_image": fitted["mean_image_"],
+        }
+        regression = None
+        if "ridge.coef" in weights:
+            parts = "mean", "directions", "landmarks", "coef", "intercept"
+            centre = weights.pop("mean_image")
+            state = {
+                "working_mean_image": centre,
+                "components": weights.pop("components").reshape(-1, *centre.shape),
+                "regression": {name: weights.pop(f"ridge.{name}") for name in parts},
+                "weigh_features": None,
+                "gain": fitted["gain_"],
+            }
+            contrast = params["contrast"] if params["loss"] == "l1" else 0
+            settings = form | {"image_size": params["image_size"], "contrast": contrast}
+            regression = {"params": settings, "state": data | state}
+        return super()._migrate(old) | data | {"regression": regression}
 
     def _check_params(self) -> None:
         one_of("loss", self.loss, LOSSES)
-        one_of("architecture", self.architecture, ARCHITECTURES)
+        one_of("architecture", self.architecture, ("ridge", "thesis"))
+        if not isinstance(self.regression, KernelRidgeReconstructor | None):
+            raise ValueError(f"regression={self.regression!r} must be a KernelRidgeReconstructor.")
         for name in ("l1_weight", "vgg_weight", "adversarial_weight", "penalty_weight"):
             within(name, getattr(self, name), 0)
         within("learning_rate", self.learning_rate, 0)
@@ -334,22 +422,15 @@ class ImageReconstructor(RegressorMixin, NetworkEstimator):
             raise ValueError(f"betas={self.betas!r}. Pass two numbers from 0 to below 1.")
 
 
-def _loader(start: Start, targets: Targets, perceiver: Perceiver | None) -> Any:
-    per_image = {"images": torch.from_numpy(targets.pixels).permute(0, 3, 1, 2)}
-    if perceiver is not None:
-        per_image["features"] = perceiver.of_all(per_image["images"])
+def conv5_3(device: str) -> Callable[[Tensor], Tensor]:
+    """A function from images (n, C, H, W) to ImageNet VGG-16's conv5_3 map, at their own size."""
+    features = CNNFeatures("vgg16", "conv5_3", pool_size=None, device=device, cache=False)
+    features.fit(np.zeros((1, _SMALLEST, _SMALLEST)))
 
-    def load(rows: np.ndarray) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-        shown = targets.index[rows]
-        return start.inputs(rows), {name: values[shown] for name, values in per_image.items()}
+    def perceive(images: Tensor) -> Tensor:
+        if min(images.shape[2:]) < _SMALLEST:
+            size = [max(side, _SMALLEST) for side in images.shape[2:]]
+            images = F.interpolate(images, size, mode="bilinear")
+        return features.forward(images)
 
-    return load
-
-
-def _repeats(X: Any, targets: Targets, groups: Any) -> np.ndarray:
-    """Stimulus ids as given, or else from images that are equal within rounding."""
-    if groups is not None or trial_coord(X, "stimulus") is not None:
-        return repeat_groups(X, groups=groups)
-    ids = repeat_groups(targets.pixels.reshape(len(targets.pixels), -1))[targets.index]
-    # With two images there is nothing new to generalise to, and trials are held out instead.
-    return ids if ids.max() >= 2 else np.arange(len(ids))
+    return perceive

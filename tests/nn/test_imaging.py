@@ -11,7 +11,6 @@ def squared(images):
     return images.square().flatten(1)
 
 
-@pytest.mark.usefixtures("strict_tensors")
 def test_a_step_in_the_mixed_precision_of_a_gpu_has_nearly_the_same_gradients(monkeypatch):
     torch.manual_seed(0)
     batch = torch.randn(16, 4, 12), {"images": torch.rand(16, 3, 16, 16)}

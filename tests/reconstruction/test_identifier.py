@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import skecog as se
-from skecog.reconstruction._precision import fit_precision
+from skecog.reconstruction._likelihood import Likelihood
 
 
 def planted(n=150, n_responses=20, noise=0.3):
@@ -24,14 +24,52 @@ def on_pixels():
 
 
 @given(st.integers(5, 30), st.integers(2, 40))
-def test_the_precision_inverts_the_ledoit_wolf_covariance(n, p):
+def test_whitening_undoes_the_ledoit_wolf_covariance(n, p):
     rng = np.random.default_rng(n * p)
     residuals = rng.normal(size=(n, p)) @ rng.normal(size=(p, p)) + rng.normal(size=(n, 1))
     spread = np.sqrt(np.square(residuals).mean(axis=0))
     covariance = ledoit_wolf(residuals / spread, assume_centered=True)[0] * np.outer(spread, spread)
-    precision = fit_precision(residuals)
-    assert np.allclose(precision(covariance), np.eye(p), atol=1e-7)
-    assert np.allclose(precision.norms(covariance), np.diag(covariance))
+    whiten = Likelihood.fit(np.zeros(p), residuals, 0).whiten
+    assert np.allclose(whiten(whiten(covariance).T), np.eye(p), atol=1e-7)
+
+
+@pytest.mark.parametrize("gain_sd", [0, 0.3, 3])
+def test_the_score_is_the_log_likelihood_at_the_best_gain(gain_sd):
+    rng = np.random.default_rng(0)
+    expected = rng.normal(size=(4, 6))
+    seen = 1.5 * expected + rng.normal(0, 0.5, (4, 6))
+    gains = np.linspace(0, 4, 40_001) if gain_sd else np.ones(1)
+    misfit = np.square(seen - gains[:, None, None] * expected).sum(axis=2) / 2
+    best = -(misfit + np.square((gains[:, None] - 1) / (gain_sd or 1)) / 2).min(axis=0)
+    likelihood = Likelihood.fit(np.zeros(6), rng.normal(size=(9, 6)), gain_sd)
+    assert np.allclose(likelihood.of_pairs(seen, expected), best)
+    assert np.allclose(np.diag(likelihood.of_all(seen, expected)), best)
+    assert (likelihood.of_pairs(seen, -9 * expected) < likelihood.of_pairs(seen, 0 * seen)).all()
+
+
+def test_another_unit_and_repeats_of_training_stimuli_are_refused():
+    X, y = planted()
+    model = on_pixels().fit(se.as_trials(X[:100], stimulus=np.arange(100)), y[:100])
+    with pytest.raises(ValueError, match="unit"):
+        model.score(X[100:] * 1e-6, y[100:])
+    again = se.as_trials(X[:9] + 0.1, stimulus=np.arange(9))
+    with pytest.raises(ValueError, match="StimulusKFold"):
+        model.score(again, y[:9])
+    with pytest.warns(UserWarning, match="StimulusKFold"):
+        model.predict(again)
+
+
+def test_an_interrupted_refit_and_new_parameters_leave_the_fit_as_it_was():
+    def interrupt(images):
+        raise KeyboardInterrupt
+
+    X, y = planted()
+    model = on_pixels().fit(X, y)
+    before = model.decision_function(X, y)
+    model.set_params(features=FunctionTransformer(interrupt), value_range=(0, 9), gain_sd=0)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(3 * X[:, :5], y)
+    assert np.array_equal(model.decision_function(X, y), before)
 
 
 def test_shared_noise_is_seen_through_and_shuffled_data_gives_chance():

@@ -14,10 +14,11 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, GradientNormClipping
 
 import skecog as se
 from skecog.metrics import image_scorer, pairwise_identification, reconstruction_table
+from skecog.reconstruction import KernelRidgeReconstructor
 
 LOSSES = ["l1", "l1-vgg-gan", "cgan"]
 
@@ -50,9 +51,58 @@ def test_a_planted_signal_is_recovered_and_shuffled_data_is_not(settings, n_time
 def test_the_cgan_learns_to_depend_on_its_input():
     X, y = planted(260)
     settings = {"architecture": "thesis", "width": 4, "max_epochs": 20, "learning_rate": 2e-3}
-    made = quick(loss="cgan", **settings).fit(X[:200], y[:200]).predict(X[200:])
-    assert pairwise_identification(y[200:], made) > 0.7
-    assert abs(pairwise_identification(y[200:], made[::-1]) - 0.5) < 0.12
+    model = quick(loss="cgan", **settings)
+    assert pairwise_identification(y[200:], model.fit(X[:200], y[:200]).predict(X[200:])) > 0.7
+    shuffled = model.fit(X[:200], y[:200][::-1]).predict(X[200:])
+    assert abs(pairwise_identification(y[200:], shuffled) - 0.5) < 0.12
+
+
+def test_a_network_that_counts_for_nothing_is_not_run():
+    X, y = planted(40)
+    model = quick(learning_rate=0, regression=KernelRidgeReconstructor(n_components=2)).fit(X, y)
+    model.net_.module_.register_forward_hook(lambda *_: pytest.fail("the network ran"))
+    assert model.best_epoch_ == 0
+    assert len(model.regression_.components_) == 2
+    assert np.array_equal(model.predict(X), model.regression_.predict(X))
+
+
+def test_gradient_clipping_reaches_both_players():
+    class Measure(Callback):
+        def on_grad_computed(self, net, named_parameters, **_):
+            gradients = [weight.grad for _, weight in named_parameters]
+            norms.append(torch.nn.utils.get_total_norm(gradients).item())
+
+    norms = []
+    callbacks = [GradientNormClipping(1e-6), Measure()]
+    quick(loss="cgan", architecture="thesis", callbacks=callbacks).fit(*planted(12))
+    assert norms == pytest.approx([1e-6] * 2, rel=0.01)
+
+
+def test_patience_counts_from_min_epochs():
+    model = quick(learning_rate=0, max_epochs=20, min_epochs=3, patience=2, architecture="ridge")
+    assert len(model.fit(*planted(20)).history_) == 5
+
+
+@pytest.mark.parametrize("architecture", ["ridge", "thesis"])
+def test_on_a_gpu(architecture, pretend_gpu):
+    X, y = planted(12, n_times=4)
+    model = quick(loss="cgan", architecture=architecture, device="cuda").fit(X, y)
+    assert np.allclose(model.predict(X), model.set_params(device="cpu").predict(X))
+    assert pretend_gpu.n_operations
+
+
+def test_scorers_refuse_new_trials_of_training_stimuli():
+    X, y = planted(30)
+    first, again = (se.as_trials(X + shift, stimulus=np.arange(30)) for shift in (0, 0.05))
+    model = make_pipeline(quick(max_epochs=0)).fit(first, y)
+    assert model.score(first, y) > 0.5
+    for score in (
+        model.score,
+        partial(image_scorer(), model),
+        partial(reconstruction_table, {"model": model}, first, y),
+    ):
+        with pytest.raises(ValueError, match="StimulusKFold"):
+            score(again, y)
 
 
 def test_repeats_never_straddle_the_inner_splits():
@@ -194,9 +244,11 @@ def test_a_gan_resumes_after_its_process_was_killed(tmp_path):
 def test_saving_keeps_the_predictions(architecture, tmp_path):
     X, y = planted(20, n_times=25)
     trials = se.as_trials(X, sfreq=100, tmin=0, channels=list("abcdefgh"))
-    model = quick(loss="cgan", architecture=architecture).fit(trials, y)
-    model.save(tmp_path / "model")
+    regression = KernelRidgeReconstructor(gamma=0.5)
+    model = quick(loss="cgan", architecture=architecture, regression=regression).fit(trials, y)
+    model.set_params(width=5, loss="l1", value_range=None).save(tmp_path / "model")
     loaded = se.ImageReconstructor.load(tmp_path / "model")
+    assert (loaded.width, loaded.regression.gamma) == (2, 0.5)
     assert np.allclose(loaded.predict(trials[:, ::-1]), model.predict(trials), atol=1e-12)
 
 
@@ -206,6 +258,36 @@ def test_files_of_format_1_still_open(architecture):
     model = se.ImageReconstructor.load(folder / f"reconstructor_{architecture}_v1.safetensors")
     with np.load(folder / "reconstructor_v1.npz") as saved:
         assert np.allclose(model.predict(saved["X"]), saved[architecture], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("ridge_l1_uncorrected", "labelled"),
+        ("ridge_l1_enlarged", "counts"),
+        ("ridge_vgg", "powers"),
+        ("ridge_cgan", "waves"),
+        ("thesis_l1", "labelled"),
+        ("thesis_vgg", "powers"),
+        ("thesis_cgan", "counts"),
+    ],
+)
+def test_every_loss_migrates_from_format_1_and_saves_again(name, form, tmp_path):
+    folder = Path(__file__).parents[1] / "fixtures"
+    with np.load(folder / "reconstructor_losses_v1.npz") as saved:
+        waves, expected = saved["waves"], saved[name]
+    label = partial(se.as_trials, tmin=0, channels=list("abc"))
+    X = {
+        "waves": waves,
+        "counts": waves[..., 8],
+        "labelled": label(waves, sfreq=100)[:, ::-1],
+        "powers": label(waves[..., :4].reshape(-1, 3, 2, 2), sfreq=10, freqs=[8.0, 40.0]),
+    }[form]
+    model = se.ImageReconstructor.load(folder / f"reconstructor_{name}_v1.safetensors")
+    model.save(tmp_path / "model")
+    for opened in (model, se.ImageReconstructor.load(tmp_path / "model")):
+        assert np.allclose(opened.predict(X), expected, rtol=0, atol=1e-5)
+        assert len(opened.history_) == opened.max_epochs
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 """Networks that turn brain signals into images, and their training steps."""
 
 from ._discriminator import Discriminator
-from ._generator import ImageDecoder, ThesisGenerator
-from ._ridge_generator import RidgeGenerator, RidgeStage, kernel_features, summarize
+from ._generator import ImageDecoder, RidgeGenerator, ThesisGenerator
 from ._training import Objective, ReconstructionNet
 
 __all__ = [
@@ -11,8 +10,5 @@ __all__ = [
     "Objective",
     "ReconstructionNet",
     "RidgeGenerator",
-    "RidgeStage",
     "ThesisGenerator",
-    "kernel_features",
-    "summarize",
 ]

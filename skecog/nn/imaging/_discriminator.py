@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ._resampling import convolve_then_downsample, plan
+from ._resampling import convolve_then_downsample, halvings
 
 _LEAK = 0.2
 
@@ -34,7 +34,7 @@ class _Replay(_Pass):
         self._bias_scale = bias_scale
 
     def activate(self, x: Tensor) -> Tensor:
-        return torch.ops.aten.leaky_relu_backward(x, next(self._earlier), _LEAK, False)
+        return torch.where(next(self._earlier) > 0, x, _LEAK * x)
 
     def add_bias(self, x: Tensor, bias: Tensor) -> Tensor:
         return x.add_(torch.outer(self._bias_scale, bias)[..., None, None])
@@ -96,7 +96,7 @@ class Discriminator(nn.Module):
     ) -> None:
         super().__init__()
         rows, columns, colours = image_shape
-        steps, base = plan((rows, columns))
+        steps, base = halvings((rows, columns))
         self.padding = (0, base[1] * 2**steps - columns, 0, base[0] * 2**steps - rows)
         widths = [factor * width for factor in (1, 1, 2, 4, 8, 16)]
         self.first = nn.Conv2d(colours, width, 3, padding=1)
@@ -119,7 +119,7 @@ class Discriminator(nn.Module):
     def judge(
         self, real: Tensor, fake: Tensor, inputs: Tensor, penalty_weight: float
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """Both players' gradients, from one look at each image.
+        """Both players' gradients, from two passes of each image.
 
         The discriminator minimises ``softplus(-D(real)) + softplus(D(fake))`` plus
         `penalty_weight` times ``|grad D|^2`` at both; the generator, ``softplus(-D(fake))``.
@@ -141,6 +141,29 @@ class Discriminator(nn.Module):
             The gradient of the generator's loss with respect to `fake`.
         losses : dict of str to Tensor
             The values of the losses.
+
+        Notes
+        -----
+        The penalties [1]_ hold the gradient ``g = grad D(x)`` in the image, so their gradient in
+        the weights usually takes a backward pass through a backward pass. This avoids it.
+
+        A network of convolutions and leaky ReLUs is piecewise linear. Around an image ``x`` each
+        ReLU has a fixed slope, and ``D(x) = g . x + d``, where ``d`` is linear in the biases. Run
+        the network again with those slopes, on the input ``c x + v`` and with every bias times
+        ``c``. The result is ``c D(x) + v . g``, for any number ``c`` and any image ``v``.
+
+        The loss ``L`` depends on the weights only through ``D(x)`` and ``g``. By the chain rule,
+        its gradient in the weights is that of ``c D(x) + v . g`` with ``c = dL/dD`` and
+        ``v = dL/dg = 2 penalty_weight g`` held constant. One ordinary backward pass through the
+        second run therefore gives it exactly. The generator's loss [2]_ needs only ``g`` at the
+        fake images, which the first run has given.
+
+        References
+        ----------
+        .. [1] Mescheder, Geiger and Nowozin (2018). Which training methods for GANs do actually
+           converge? International Conference on Machine Learning.
+        .. [2] Goodfellow and others (2014). Generative adversarial nets. Advances in Neural
+           Information Processing Systems 27.
         """
         n, first = len(real), _Pass()
         readout = self._readout(inputs).expand(n, -1).repeat(2, 1)
@@ -149,9 +172,6 @@ class Discriminator(nn.Module):
         (slopes,) = torch.autograd.grad(logits.sum(), images)
         logits, images = logits.detach(), images.detach()
 
-        # Around an image x, D is affine. So for any number c and direction v, the replayed pass
-        # over c x + v with biases times c equals c D(x) + v . grad D(x). With c and v set to the
-        # loss's derivatives by D(x) and by grad D(x), it has the loss's gradient in the weights.
         signs = torch.cat([-logits.new_ones(n), logits.new_ones(n)])
         c = signs * torch.sigmoid(signs * logits)
         mixed = c[:, None, None, None] * images + 2 * penalty_weight * slopes

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 N_BLOCKS = 5
 
 
-def plan(size: tuple[int, int]) -> tuple[int, tuple[int, int]]:
+def halvings(size: tuple[int, int]) -> tuple[int, tuple[int, int]]:
     """How many blocks resample by two, and the size of the smallest map (4 x 4 if it can be)."""
     steps = min(max(math.ceil(math.log2(max(size) / 4)), 0), N_BLOCKS)
     return steps, (math.ceil(size[0] / 2**steps), math.ceil(size[1] / 2**steps))

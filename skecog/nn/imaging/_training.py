@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -58,8 +57,6 @@ class ReconstructionNet(Net):
         What it minimises.
     betas : (float, float), default=(0.9, 0.999)
         Adam's decay rates.
-    min_epochs : int, default=0
-        Earlier epochs cannot be kept as the best.
     **settings
         Passed to :class:`skecog.nn.Net`.
 
@@ -71,21 +68,17 @@ class ReconstructionNet(Net):
     ['l1_loss', 'loss']
     """
 
-    best_: dict[str, Any]
-
     def __init__(
         self,
-        module: Any,
+        module: torch.nn.Module,
         objective: Objective,
         *,
         betas: tuple[float, float] = (0.9, 0.999),
-        min_epochs: int = 0,
         **settings: Any,
     ) -> None:
         super().__init__(module, **{"criterion": torch.nn.MSELoss, **settings})
         self.objective = objective
         self.betas = betas
-        self.min_epochs = min_epochs
 
     def initialize_module(self) -> Self:
         """Build the discriminator too, if there is to be one."""
@@ -103,8 +96,8 @@ class ReconstructionNet(Net):
 
     def train_step(self, batch: Any, **_: Any) -> dict[str, Tensor]:
         """Update every player once, and return the terms of the losses."""
-        self._set_training(True)
-        self._zero_grad_optimizer()
+        for player in self.modules().values():
+            player.train().zero_grad()
         inputs, targets = to_tensor(batch, self.device)
         goal, shown, made = self.objective, targets["images"], self.infer(inputs)
         terms, total = {}, made.new_zeros(())
@@ -124,12 +117,17 @@ class ReconstructionNet(Net):
                 terms |= losses | {"loss": total + goal.adversarial * losses["adversarial_loss"]}
                 total = total + surrogate + goal.adversarial * (fake * gradient).sum()
         total.backward()
-        self._step_optimizer(None)
+        # Callbacks such as skorch's GradientNormClipping act here, on one player at a time.
+        for player in self.modules().values():
+            weights = list(player.named_parameters())
+            self.notify("on_grad_computed", named_parameters=weights, batch=batch)
+        for optimizer in self.optimizers().values():
+            optimizer.step()
         return {name: value.detach() for name, value in terms.items()}
 
     def validation_step(self, batch: Any, **_: Any) -> dict[str, Tensor]:
         """The mean squared error, with the reconstructions held to the images' range."""
-        self._set_training(False)
+        self.module_.eval()
         inputs, targets = to_tensor(batch, self.device)
         shown = targets["images"]
         with torch.no_grad():
@@ -139,16 +137,3 @@ class ReconstructionNet(Net):
     def _adam(self, module: torch.nn.Module) -> torch.optim.Adam:
         betas = float(self.betas[0]), float(self.betas[1])
         return torch.optim.Adam(module.parameters(), self.lr, betas, fused=True)
-
-    def _keep_if_best(self, loss: float) -> bool:
-        return len(self.history) >= self.min_epochs and super()._keep_if_best(loss)
-
-    def _resume(self, path: Path) -> None:
-        super()._resume(path)
-        # Fused Adam walks raw memory, so its moments need their channels-last weights' layout.
-        for optimizer in self._parts(torch.optim.Optimizer).values():
-            for weight, state in optimizer.state.items():
-                for name in ("exp_avg", "exp_avg_sq"):
-                    state[name] = torch.empty_like(weight).copy_(state[name])
-        if self.best_["epoch"] < self.min_epochs:  # max_epochs was raised, and min_epochs with it
-            self.best_ = {"epoch": 0, "loss": torch.inf, "weights": None}

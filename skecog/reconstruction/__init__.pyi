@@ -1,0 +1,3 @@
+from ._identifier import ImageIdentifier as ImageIdentifier
+from ._kernel_ridge import KernelRidgeReconstructor as KernelRidgeReconstructor
+from ._reconstructor import ImageReconstructor as ImageReconstructor
