@@ -41,6 +41,7 @@ from .preprocessing import Resample as Resample
 from .preprocessing import WindowAverage as WindowAverage
 from .reconstruction import ImageIdentifier as ImageIdentifier
 from .reconstruction import ImageReconstructor as ImageReconstructor
+from .reconstruction import KernelRidgeReconstructor as KernelRidgeReconstructor
 from .study import EncodingResult as EncodingResult
 from .study import run_encoding_study as run_encoding_study
 from .trials import as_trials as as_trials
