@@ -13,7 +13,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from sklearn.neighbors import NearestNeighbors
 
 from ..images import Images, read_images
 from ..trials import unwrap
@@ -103,6 +102,11 @@ def repeat_groups(*arrays: Any, groups: ArrayLike | None = None) -> np.ndarray:
         is_signal = not {"time", "freq", "window"}.isdisjoint(getattr(array, "dims", ()))
         if ids is not None and (is_signal or holds_codes(array)):
             continue
+        if place and getattr(array, "ndim", 0) == 2:
+            if "channel" in getattr(array, "dims", ()):
+                continue  # responses
+            # Targets are often very many, and some of them are enough to show a copy.
+            array = np.asarray(array)[:, :: max(array.shape[1] // 256, 1)]
         points = sketch(array, _DISTINCTIVE if place and ids is None else 1)
         if points is not None:
             labels = link(labels, find_copies(points, None if ids is None else stimuli))
@@ -202,14 +206,32 @@ def _near_copies(points: np.ndarray) -> np.ndarray:
     rng, pairs = np.random.default_rng(0), []
     for _ in range(1 if n <= _LEAF else 2):  # a second tree finds the pairs that the first parted
         for rows in _leaves(points, np.arange(n), rng):
-            distance, neighbour = NearestNeighbors(n_neighbors=2 * k).fit(points[rows]).kneighbors()
-            distance = distance.clip(min=1e-12)
-            growth = np.median(np.log(distance[:, -1] / distance[:, k - 1]))
-            dimension = np.log(2) / max(growth, np.log(2) / width)
-            bar = min((1e-3 / (n * k)) ** (1 / dimension), 0.5)
-            row, rank = np.nonzero(distance[:, :k] < bar * distance[:, [k - 1]])
-            pairs.append([rows[row], rows[neighbour[row, rank]]])
+            pairs.append(rows[_close_pairs(points[rows], k, 1e-3 / (n * k))])
     return _components(np.concatenate(pairs, axis=1), n)
+
+
+def _close_pairs(points: np.ndarray, k: int, chance: float) -> np.ndarray:
+    """The pairs (2, n_pairs) that are so close that each neighbour has this `chance` to be."""
+    sample = np.arange(0, len(points), max(len(points) // 128, 1))
+    ranked = np.sort(_squared_distances(points, sample), axis=1).clip(min=1e-24)
+    growth = np.median(np.log(ranked[:, 2 * k - 1] / ranked[:, k - 1])) / 2
+    dimension = np.log(2) / max(growth, np.log(2) / points.shape[1])
+    bar = min(chance ** (1 / dimension), 0.5) ** 2
+    # Single precision is enough to find the few rows whose nearest neighbour stands out.
+    rough = _squared_distances(points.astype(np.float32), np.arange(len(points)))
+    reach = rough.min(axis=1, keepdims=True) / np.float32(bar)
+    suspects = np.flatnonzero((rough < reach).sum(axis=1, dtype=np.int32) < k)
+    exact = _squared_distances(points, suspects)
+    row, other = np.nonzero(exact < bar * np.partition(exact, k - 1, axis=1)[:, [k - 1]])
+    return np.array([suspects[row], other])
+
+
+def _squared_distances(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """From some rows to all, and infinite from a row to itself, as one matrix product."""
+    squares, ones = np.square(points).sum(axis=1), np.ones(len(points), points.dtype)
+    distances = np.c_[-2 * points, squares, ones][rows] @ np.c_[points, ones, squares].T
+    distances[np.arange(len(rows)), rows] = np.inf
+    return distances
 
 
 def _leaves(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
