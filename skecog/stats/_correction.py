@@ -1,9 +1,10 @@
-"""Correct p-values for the number of models tested."""
+"""Correct p-values for the number of tests."""
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import false_discovery_control
 
-from ._null import TIE
+_TIE = 1e-5  # statistics this close count as equal, since float32 cannot order them
 
 
 def max_p_values(statistic: ArrayLike, maxima: ArrayLike) -> np.ndarray:
@@ -14,9 +15,9 @@ def max_p_values(statistic: ArrayLike, maxima: ArrayLike) -> np.ndarray:
     Parameters
     ----------
     statistic : array
-        Each model's observed correlation.
+        Each test's observed statistic.
     maxima : array of shape (n_permutations,)
-        The largest correlation among all the models, in each permutation.
+        The largest statistic among all the tests, in each permutation.
 
     Returns
     -------
@@ -28,20 +29,33 @@ def max_p_values(statistic: ArrayLike, maxima: ArrayLike) -> np.ndarray:
     >>> max_p_values([0.1, 0.25, 0.9], [0.2, 0.3, 0.1])
     array([1.  , 0.5 , 0.25])
     """
-    ranked, bars = np.sort(maxima).astype(float), np.asarray(statistic) - TIE
-    p_values = np.ones(bars.shape)
-    some = ~(bars <= ranked.min(initial=np.inf))  # most models reach none of the maxima
-    p_values[some] = (1 + len(ranked) - np.searchsorted(ranked, bars[some])) / (1 + len(ranked))
-    return p_values[()]
+    ranked = np.sort(maxima).astype(float)
+    return (1 + len(ranked) - np.searchsorted(ranked, _less_ties(statistic))) / (1 + len(ranked))
+
+
+def step_down_p_values(statistic: np.ndarray, null: np.ndarray) -> np.ndarray:
+    """Westfall and Young's family-wise p-values, from `null` of shape (permutation, test).
+
+    Each test is compared with the maximum over itself and the weaker tests only, so that a few
+    strong effects do not raise the bar for the rest.
+    """
+    order = np.argsort(statistic)
+    maxima = np.maximum.accumulate(null[:, order], axis=1)
+    p_values = (1 + (maxima >= _less_ties(statistic[order])).sum(axis=0)) / (1 + len(null))
+    return np.maximum.accumulate(p_values[::-1])[::-1][np.argsort(order)]
+
+
+def _less_ties(statistic: ArrayLike) -> np.ndarray:
+    return np.minimum(np.subtract(statistic, _TIE), np.multiply(statistic, 1 - _TIE))
 
 
 def fdr_p_values(p_values: ArrayLike) -> np.ndarray:
-    """P-values that hold the false discovery rate, by Benjamini and Hochberg's procedure.
+    """SciPy's ``false_discovery_control`` (Benjamini and Hochberg) over an array of any shape.
 
     Parameters
     ----------
     p_values : array
-        Uncorrected p-values, which form one family whatever their shape.
+        Uncorrected p-values, which form one family.
 
     Returns
     -------
@@ -54,10 +68,4 @@ def fdr_p_values(p_values: ArrayLike) -> np.ndarray:
     array([[0.04 , 0.5  ],
            [0.053, 0.04 ]])
     """
-    flat = np.asarray(p_values, float).ravel()
-    if not ((flat >= 0) & (flat <= 1)).all():
-        raise ValueError("p_values must all lie from 0 to 1. Leave out the tests that have none.")
-    order, adjusted = np.argsort(flat)[::-1], np.empty_like(flat)
-    ranks = np.arange(len(flat), 0, -1)
-    adjusted[order] = np.minimum.accumulate(flat[order] * (len(flat) / ranks))
-    return adjusted.reshape(np.shape(p_values))
+    return np.reshape(false_discovery_control(np.ravel(p_values)), np.shape(p_values))

@@ -87,7 +87,7 @@ def test_corrections_match_their_definitions(seed):
     tied = p.round(1)
     expected = stats.false_discovery_control(tied, axis=None)
     np.testing.assert_allclose(fdr_p_values(tied).ravel(), expected)
-    with pytest.raises(ValueError, match="from 0 to 1"):
+    with pytest.raises(ValueError, match="between 0 and 1"):
         fdr_p_values([0.1, np.nan])
 
 
