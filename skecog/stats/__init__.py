@@ -1,21 +1,29 @@
-"""Permutation nulls, corrections for many tests, and noise ceilings."""
+"""Tests of sites, times and frequencies; corrections for many tests; noise ceilings."""
 
-from ._ceiling import noise_ceiling
+from ._ceiling import noise_ceiling, stimulus_ids
+from ._clusters import Clusters, cluster_test, find_clusters
 from ._correction import fdr_p_values, max_p_values
 from ._correlation import Bootstrap, Observed, bootstrap_weights, inverse_length
 from ._null import CorrelationNull, CorrelationTest, Permutations
-from ._stimuli import stimulus_ids
+from ._sites import latency, region_table, responsive, selective
 
 __all__ = [
     "Bootstrap",
+    "Clusters",
     "CorrelationNull",
     "CorrelationTest",
     "Observed",
     "Permutations",
     "bootstrap_weights",
+    "cluster_test",
     "fdr_p_values",
+    "find_clusters",
     "inverse_length",
+    "latency",
     "max_p_values",
     "noise_ceiling",
+    "region_table",
+    "responsive",
+    "selective",
     "stimulus_ids",
 ]

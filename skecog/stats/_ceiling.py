@@ -5,34 +5,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse
+from scipy import linalg
 
-from .._parallel import thread_map
+from .._arrays import group_means, group_sums
 from ..trials import Trials, find_absent, read_trials
-from ._stimuli import stimulus_ids
 
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES = 2**23
+_MOST_COSINES = 300  # that describe drift, over all runs
 
 
 def noise_ceiling(responses: Any, stimulus: ArrayLike | None = None) -> Any:
     """The r that a perfect model would reach with the repeat-averaged responses.
 
-    ``ceiling = sqrt(1 - s2 * mean(1 / n) / v)``, where ``s2`` is the pooled variance between
-    repeats, ``n`` each stimulus's number of repeats and ``v`` the variance of the stimulus means.
-    Counts may differ, and absent channels are skipped.
+    ``ceiling = sqrt(signal / (signal + noise * mean(1 / n)))``, where ``signal`` is the variance
+    between stimuli, ``noise`` that between repeats, and ``n`` each stimulus's number of repeats.
+    Counts may differ, and absent channels are skipped. Offsets between runs count as neither
+    signal nor noise, so this is the ceiling for responses less each run's mean.
 
     Parameters
     ----------
     responses : array, DataArray or mne.Epochs of shape (trial, channel, ...)
-        One subject's single trials.
+        One subject's single trials. Their ``run`` and ``onset`` are used if they have them.
     stimulus : array of shape (trial,), optional
         Each trial's stimulus id. By default, the ``stimulus`` coordinate.
 
     Returns
     -------
     array or DataArray of shape (channel, ...)
-        In 0..1; 0 where the means vary no more than noise would, and NaN for a channel that
-        is never present in two repeats.
+        In 0..1; 0 where the means vary no more than noise would. NaN for a channel that is never
+        present in two repeats, and where each run holds a single stimulus.
+
+    Notes
+    -----
+    Each run's mean is regressed out. If repeats came back to back, or at like places in each run,
+    they share the recording's drift, which would pass for signal, and slow cosines of time are
+    regressed out too. Two sums of squares of the residuals, between and within stimuli, are then
+    set equal to their expected values, which are linear in the two variances [1]_. Those allow for
+    the share of each variance that the regression took away. Every stimulus has the weight that it
+    has in r, so noise may differ between stimuli. With equal counts and one run, the ceiling is
+    ``sqrt(1 - 1 / F)`` for the F of a one-way analysis of variance [2]_.
+
+    References
+    ----------
+    .. [1] Henderson (1953). Estimation of variance and covariance components.
+    .. [2] Schoppe, Harper, Willmore, King and Schnupp (2016). Measuring the performance of neural
+       models.
 
     Examples
     --------
@@ -43,63 +60,132 @@ def noise_ceiling(responses: Any, stimulus: ArrayLike | None = None) -> Any:
     array([0.9])
     """
     trials = read_trials(responses, name="responses")
-    codes = _stimulus_codes(trials, stimulus)
-    order = np.argsort(codes, kind="stable")
-    bounds = np.append(0, np.cumsum(np.bincount(codes)))
-    step = max(_BLOCK_VALUES * (len(bounds) - 1) // trials.values.size, 1)
-
-    # Squares are taken about a value of each target's own, so that an offset costs no digits.
-    origin = np.nan_to_num(np.fmax.reduce(trials.read(slice(32))))
-
-    def sums(start: int) -> tuple[np.ndarray, ...]:
-        edges = bounds[start : start + step + 1]
-        rows = order[edges[0] : edges[-1]]
-        block = trials.read(rows)
-        absent = find_absent(block, trials.layout, rows, name="responses")
-        block -= origin  # a copy, as `rows` is an array
-        return _sums(block.reshape(*absent.shape, -1), absent, edges - edges[0])
-
-    totals: list[Any] = [np.zeros(1)] * 6
-    for part in thread_map(sums, range(0, len(bounds) - 1, step)):
-        totals = [total + value for total, value in zip(totals, part, strict=True)]
-    n_stimuli, freedom, inverse_counts, within, total, squares = totals
-    with np.errstate(invalid="ignore", divide="ignore"):
-        between = (squares - total**2 / n_stimuli) / (n_stimuli - 1)
-        noise = within / freedom * inverse_counts / n_stimuli
-        varies = between > 1e-6 * squares / n_stimuli
-        ceiling = np.sqrt(np.where(varies, 1 - noise / between, 0).clip(min=0))
-    ceiling = np.where(freedom > 0, ceiling, np.nan).reshape(1, *trials.layout.shape)
-    return trials.layout.wrap(ceiling, {})[0]
-
-
-def _stimulus_codes(trials: Trials, stimulus: ArrayLike | None) -> np.ndarray:
     if (ids := stimulus_ids(trials, stimulus)) is None:
         raise ValueError(
             f"A noise ceiling needs a stimulus id for each of the {len(trials)} trials. Pass "
             "stimulus=..., or label the data with as_trials(..., stimulus=...)."
         )
-    codes = pd.factorize(ids)[0]
-    if not 0 < codes.max() < len(codes) - 1:
+    stimuli = pd.factorize(ids)[0]
+    if not 0 < stimuli.max() < len(stimuli) - 1:
         raise ValueError(
             "A noise ceiling needs several stimuli, and repeats. Pass single trials, not averages."
         )
-    return codes
+    layout, nuisance = trials.layout, _nuisance(trials, stimuli)
+    ceiling, complete = np.empty(layout.shape), _Moments(stimuli, nuisance)
+    step = max(_BLOCK_VALUES * layout.shape[0] // trials.values.size, 1)
+    for start in range(0, layout.shape[0], step):
+        part = slice(start, start + step)
+        values = np.asarray(trials.values[:, part], dtype=trials.dtype)
+        absent = find_absent(values, layout.take(layout.dims[0], part), name="responses")
+        absent = np.broadcast_to(absent, values.shape[:2])
+        patterns = pd.factorize(np.array([gaps.tobytes() for gaps in absent.T], dtype=object))[0]
+        for pattern in range(patterns.max() + 1):
+            same = np.flatnonzero(patterns == pattern)
+            own, moments, rows = values.take(same, axis=1), complete, ~absent[:, same[0]]
+            if len(np.unique(stimuli[rows])) == rows.sum():
+                ceiling[start + same] = np.nan
+                continue
+            if not rows.all():
+                own, moments = own[rows], _Moments(pd.factorize(stimuli[rows])[0], nuisance[rows])
+            ceiling[start + same] = moments.ceiling(own.reshape(len(own), -1)).reshape(
+                own.shape[1:]
+            )
+    return layout.wrap(ceiling[None], {})[0]
 
 
-def _sums(values: np.ndarray, absent: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Totals over some stimuli, whose trials are ``values[bounds[i]:bounds[i + 1]]``."""
-    values[absent] = 0
-    member = sparse.csr_array((np.ones(len(values), values.dtype), np.arange(len(values)), bounds))
-    sizes = np.diff(bounds)[:, None].astype(values.dtype)
-    counts = (member @ (~absent).astype(values.dtype) if absent.any() else sizes)[..., None]
-    inverse = (counts > 0) / counts.clip(min=1)
-    means = (member @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:]) * inverse
-    squares = means**2
-    return (
-        (counts > 0).sum(axis=0),
-        (counts - 1).clip(min=0).sum(axis=0),
-        inverse.sum(axis=0),
-        (np.einsum("ijk,ijk->jk", values, values) - (counts * squares).sum(axis=0)).clip(min=0),
-        means.sum(axis=0),
-        squares.sum(axis=0),
+def stimulus_ids(responses: Trials, stimulus: ArrayLike | None) -> np.ndarray | None:
+    """Each trial's stimulus id, having checked that all trials are of one subject.
+
+    Parameters
+    ----------
+    responses : Trials
+        From `read_trials`.
+    stimulus : array of shape (trial,) or None
+        Ids, in place of the ``stimulus`` coordinate.
+
+    Returns
+    -------
+    ndarray of shape (trial,) or None
+        ``None`` if neither gives any.
+
+    Examples
+    --------
+    >>> from skecog.trials import as_trials, read_trials
+    >>> stimulus_ids(read_trials(as_trials(np.eye(3), stimulus=[4, 2, 4])), None)
+    array([4, 2, 4])
+    """
+    if (subjects := responses.get("subject")) is not None and len(np.unique(subjects)) > 1:
+        raise ValueError(
+            "responses stacks subjects, whose electrodes differ. Pass one at a time, as in one "
+            "study for each subject."
+        )
+    ids = responses.get("stimulus") if stimulus is None else np.asarray(stimulus)
+    if ids is not None and (ids.shape != (len(responses),) or pd.isna(ids).any()):
+        raise ValueError(
+            f"stimulus must give an id to each of the {len(responses)} rows of responses. Drop "
+            "the trials that have none."
+        )
+    return ids
+
+
+def _nuisance(trials: Trials, stimuli: np.ndarray) -> np.ndarray:
+    """Regressors (trial, regressor) for the runs' offsets, and for drift that repeats share."""
+    n, runs, onsets = len(stimuli), trials.get("run"), trials.get("onset")
+    runs = pd.factorize(np.broadcast_to(0 if runs is None else runs, n), use_na_sentinel=False)[0]
+    offsets = np.eye(runs.max() + 1)[runs]
+    if onsets is None:
+        return offsets
+    by_run = pd.Series(np.broadcast_to(onsets, n)).groupby(runs)
+    place = ((by_run.rank(method="first", na_option="top") - 0.5) / by_run.transform("size")).values
+    scatter = np.square(place - group_means(place, stimuli)[stimuli]).sum() / (
+        n - stimuli.max() - 1
     )
+    if scatter > place.var() / 2:
+        return offsets
+    columns = [offsets]
+    for rows in offsets.T.astype(bool):
+        n_cosines = min(len(np.unique(stimuli[rows])) // 2, _MOST_COSINES * rows.sum() // n)
+        columns.append(rows[:, None] * np.cos(np.pi * np.outer(place, 1 + np.arange(n_cosines))))
+    return np.hstack(columns)
+
+
+class _Moments:
+    """The two sums of squares of `noise_ceiling`, and what each variance adds to them.
+
+    With ``Z`` the indicators of the stimuli and ``Q`` an orthonormal basis of the regressors, the
+    stimulus sums of the residuals are ``M @ signal + Z.T @ (I - Q @ Q.T) @ noise``, where
+    ``M = diag(counts) - G @ G.T`` and ``G = Z.T @ Q``. The expected values are traces of these,
+    written out so that no matrix of stimuli by stimuli is formed.
+    """
+
+    def __init__(self, stimuli: np.ndarray, nuisance: np.ndarray) -> None:
+        self.stimuli, self.basis = stimuli, linalg.orth(nuisance)
+        self.counts = counts = np.bincount(stimuli)
+        self.weights = (counts > 1) / (counts * (counts - 1)).clip(min=1)  # of the sums within
+        sums = group_sums(self.basis, stimuli)
+        overlap, removed = sums.T @ sums, np.square(sums).sum(axis=1)
+        squared = counts**2 - 2 * counts * removed + ((sums @ overlap) * sums).sum(axis=1)
+        within = self.basis - (sums / counts[:, None])[stimuli]
+        leaked = (within.T * self.weights[stimuli]) @ within
+        self.expected = np.array(
+            [  # the columns are signal and noise; the rows, between and within
+                [(squared / counts**2).sum(), ((counts - removed) / counts**2).sum()],
+                [(leaked * overlap).sum(), self.weights @ (counts - 1) - np.trace(leaked)],
+            ]
+        )
+
+    def ceiling(self, values: np.ndarray) -> np.ndarray:
+        """The ceiling of each column of `values`, which is overwritten."""
+        if np.linalg.det(self.expected) < 1e-6:
+            return np.full(values.shape[1], np.nan)
+        values -= values[0].copy()  # an offset would cost digits, and a constant becomes exactly 0
+        total = np.einsum("ij,ij->j", values, values)
+        basis = self.basis.astype(values.dtype)
+        values -= basis @ (basis.T @ values)
+        squares = np.square(group_means(values, self.stimuli))
+        weights = self.weights.astype(values.dtype)
+        within = weights[self.stimuli] @ np.square(values) - (weights * self.counts) @ squares
+        signal, noise = np.linalg.solve(self.expected, [squares.sum(axis=0), within.clip(min=0)])
+        found = signal > 1e-10 * total / len(values)  # more than rounding leaves of the offsets
+        variance = signal + noise.clip(min=0) * np.mean(1 / self.counts)
+        return np.sqrt(np.divide(signal, variance, out=np.zeros_like(signal), where=found))
