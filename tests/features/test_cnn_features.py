@@ -258,10 +258,10 @@ def test_weights_that_cannot_be_had_say_how_to_use_a_local_copy(tmp_path, monkey
         small("test_resnet").fit(IMAGES)
     monkeypatch.setenv("SKECOG_WEIGHTS", str(tmp_path))
     file, fitted = tmp_path / f"{name}.safetensors", []
-    for settings in {}, {"weights": file}:
+    for source in {}, {"weights": file}:
         local = timm.create_model(name)
         safetensors.torch.save_file(local.state_dict(), file)
-        fitted.append(small(name, **settings).fit(IMAGES))
+        fitted.append(small(name, **source).fit(IMAGES))
         assert np.array_equal(fitted[-1].transform(IMAGES), small(local).fit_transform(IMAGES))
     with pytest.raises(ValueError, match="weights differ"):
         fitted[0].transform(IMAGES)
