@@ -12,7 +12,8 @@ from ._panels import draw_time_frequency, panels, plain, window_dim
 class ERSPDisplay:
     """The mean change from baseline over frequency and time.
 
-    What the epoch's ends reach is hatched. Make one with `from_trials` or `from_result`.
+    What the epoch's ends reach is hatched, as are the frequencies whose wavelets carry the response
+    into the baseline. Make one with `from_trials` or `from_result`.
 
     Parameters
     ----------
@@ -73,7 +74,9 @@ class ERSPDisplay:
                 raise ValueError(f"channel={channel!r} is not among {X['channel'].values}.")
             X, title = X.sel(channel=channel), f"Site {channel}"
         others = [dim for dim in X.dims if dim not in ("freq", window_dim(X))]
-        return cls(X.mean(others), title).plot(ax)
+        units = X.attrs.get("units", "dB")
+        label = "Amplitude" if units == "amplitude" else f"Change from baseline ({plain(units)})"
+        return cls(X.mean(others), title, label).plot(ax)
 
     @classmethod
     def from_result(cls, result: Any, channel: Any = None, *, ax: Axes | None = None) -> Self:

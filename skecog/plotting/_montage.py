@@ -1,26 +1,38 @@
-"""Draw a bipolar montage, to be checked by eye."""
+"""Draw the leads with their bad channels and bipolar pairs, to be checked by eye."""
 
-import itertools
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.patches import Patch
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
+
+from ..preprocessing import Channel, flatten_steps
 
 _GAP = 1.7  # between leads, in steps between contacts
 _INCHES = 0.36  # per step
+_COLOURS = {
+    "flat": "#9ecae1",
+    "noisy": "#f4877c",
+    "disconnected": "#fdc46b",
+    "marked bad": "#c5a5d6",
+}
+_GREY = "0.85"
+_LONGEST_ROW = 20  # contacts
+_MOST_REASONS = 12  # lines below the figure
 
 
 class MontageDisplay:
-    """The contacts of each lead, with a line for each bipolar pair.
+    """The contacts of each lead, with the bad ones in colour and a line for each bipolar pair.
 
     Each lead is laid flat by itself, in its recorded shape if it has positions, so that none hides
-    another. Make one with `from_estimator`.
+    another. The reasons for leaving channels out stand below. Make one with `from_estimator`.
 
     Parameters
     ----------
@@ -29,9 +41,11 @@ class MontageDisplay:
     pairs : sequence of (anode, cathode)
         Channels.
     excluded : mapping
-        From each channel that is in no pair to the reason.
+        From each channel that is bad or in no pair to the reason.
     positions : mapping, optional
         From channel to (x, y, z).
+    cells : mapping, optional
+        From channel to (row, column), for the grids without positions.
 
     Attributes
     ----------
@@ -52,24 +66,26 @@ class MontageDisplay:
 
     def __init__(
         self,
-        leads: Mapping[str, Mapping[Any, Any]],
-        pairs: Sequence[tuple[Any, Any]],
-        excluded: Mapping[Any, str],
-        positions: Mapping[Any, np.ndarray] | None = None,
+        leads: Mapping[str, Mapping[int | str, Channel]],
+        pairs: Sequence[tuple[Channel, Channel]],
+        excluded: Mapping[Channel, str],
+        positions: Mapping[Channel, np.ndarray] | None = None,
+        cells: Mapping[Channel, tuple[int, int]] | None = None,
     ) -> None:
         self.leads = leads
         self.pairs = pairs
         self.excluded = excluded
         self.positions = positions or {}
+        self.cells = cells or {}
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
-        """Draw the pairs that a `BipolarReref` chose.
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: Axes | None = None) -> Self:
+        """Draw the pairs that `BipolarReref` chose, or the channels that `FindBadChannels` marked.
 
         Parameters
         ----------
-        estimator : BipolarReref
-            Fitted.
+        estimator : BipolarReref or FindBadChannels, or a Pipeline or Batched that holds them
+            Fitted. After `FindBadChannels`, a `BipolarReref` knows its reasons too.
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default a new figure.
 
@@ -79,11 +95,21 @@ class MontageDisplay:
             The drawn display.
         """
         check_is_fitted(estimator)
-        if not hasattr(estimator, "pairs_"):
-            raise ValueError(f"estimator is a {type(estimator).__name__}. Pass its BipolarReref.")
-        # Explicit pairs know of no leads, so their channels are shown together, by name.
-        leads = estimator.leads_ or {"": {str(c): c for pair in estimator.pairs_ for c in pair}}
-        return cls(leads, estimator.pairs_, estimator.excluded_, estimator.positions_).plot(ax)
+        steps = [step for step in flatten_steps(estimator, fitted=True) if hasattr(step, "leads_")]
+        if not steps:
+            raise ValueError(
+                f"estimator is a {type(estimator).__name__}. Pass a BipolarReref or a "
+                "FindBadChannels, or a pipeline that holds one."
+            )
+        step = next((step for step in steps if hasattr(step, "pairs_")), steps[0])
+        if hasattr(step, "pairs_"):
+            pairs, excluded, cells = step.pairs_, step.excluded_, step.cells_
+            channels = [channel for pair in pairs for channel in pair]
+        else:
+            pairs, excluded, cells, channels = [], step.reasons_, {}, step.levels_.index
+        # Explicit pairs and scalp electrodes are on no lead, so they are shown together, by name.
+        leads = step.leads_ or {"": {str(channel): channel for channel in channels}}
+        return cls(leads, pairs, excluded, step.positions_, cells).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw the montage.
@@ -106,29 +132,37 @@ class MontageDisplay:
         size = np.maximum((high - low) * _INCHES, [6, 1])
         note = self._note(width=int(14 * size[0]))
         if ax is None:
-            height = size[1] + 0.9 + 0.16 * note.count("\n")
+            height = size[1] + 1.2 + 0.16 * note.count("\n")
             ax = plt.figure(figsize=(size[0], height), layout="compressed").add_subplot()
 
         segments = [(self.points_[anode], self.points_[cathode]) for anode, cathode in self.pairs]
         self.lines_ = ax.add_collection(LineCollection(segments, color="C0", lw=3, zorder=1))
-        unused = np.array([channel in self.excluded for channel in channels])
-        fill, edge = np.where(unused, "0.85", "w").tolist(), np.where(unused, "0.6", "C0").tolist()
-        self.contacts_ = ax.scatter(
-            points[:, 0], points[:, 1], 170, fill, edgecolors=edge, zorder=2
-        )
+        kinds = [self.excluded.get(channel, "").split(":")[0] for channel in channels]
+        fill = [_COLOURS.get(kind, _GREY) if kind else "w" for kind in kinds]
+        edge = ["0.5" if kind else "C0" for kind in kinds]
+        self.contacts_ = ax.scatter(*points.T, 170, fill, edgecolors=edge, zorder=2)
+        keys = {colour: kind for kind, colour in _COLOURS.items()} | {_GREY: "in no pair"}
+        if handles := [Patch(color=c, label=kind) for c, kind in keys.items() if c in fill]:
+            place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
+            ax.legend(handles=handles, ncols=len(handles), fontsize=8, frameon=False, **place)
         for (name, contacts), shape in zip(self.leads.items(), shapes, strict=True):
             x, y = shape.min(axis=0)
             ax.text(x - 0.3, y - 0.45, name, weight="bold", va="bottom", parse_math=False)
             for number, (x, y) in zip(contacts, shape, strict=True):
                 ax.text(x, y, number, size=6, ha="center", va="center_baseline", parse_math=False)
         ax.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]), xticks=[], yticks=[], aspect="equal")
-        ax.set_title(f"{len(self.pairs)} bipolar pairs")
+        count = (
+            f"Bipolar pairs: {len(self.pairs)}"
+            if self.pairs
+            else f"Bad channels: {len(self.excluded)}"
+        )
+        ax.set_title(count, pad=20)
         ax.set_xlabel(note, size=8, parse_math=False)
         ax.set_frame_on(False)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
-    def _flatten(self, contacts: Mapping[Any, Any]) -> np.ndarray:
+    def _flatten(self, contacts: Mapping[int | str, Channel]) -> np.ndarray:
         """Where to draw one lead's contacts (contact, 2), about 1 apart."""
         known = np.array([channel in self.positions for channel in contacts.values()])
         recorded = np.array([self.positions[c] for c in contacts.values() if c in self.positions])
@@ -141,29 +175,28 @@ class MontageDisplay:
         points[~known, 1] = points[known, 1].max() + 1.2
         return points
 
-    def _sketch(self, contacts: Mapping[Any, Any]) -> np.ndarray:
-        """Rows that end where the pairs do; or a circle, for contacts without numbers."""
+    def _sketch(self, contacts: Mapping[int | str, Channel]) -> np.ndarray:
+        """A grid's cells or one row; or a circle, for contacts without numbers."""
         if isinstance(next(iter(contacts)), str):
             angles = np.linspace(0, 2 * np.pi, len(contacts), endpoint=False)
             return np.column_stack([np.sin(angles), -np.cos(angles)]) * max(len(angles) / 5, 1)
-        ends = [
-            after
-            for (number, anode), (after, cathode) in itertools.pairwise(contacts.items())
-            if after == number + 1 and (anode, cathode) not in self.pairs
-            if anode not in self.excluded and cathode not in self.excluded
-        ]
-        numbers = np.array(list(contacts))
-        columns = math.gcd(*(end - min(numbers[0], 1) for end in ends))
-        if columns < 2:
-            return np.column_stack([numbers - numbers[0], 0 * numbers]).astype(float)
-        return np.column_stack(np.divmod(numbers - min(numbers[0], 1), columns)[::-1]).astype(float)
+        if all(channel in self.cells for channel in contacts.values()):
+            return np.array([self.cells[channel][::-1] for channel in contacts.values()], float)
+        places = np.array(list(contacts)) - min(contacts)
+        # A lead that is longer than any strip is wrapped, as text is.
+        return np.column_stack(np.divmod(places, _LONGEST_ROW)[::-1]).astype(float)
 
     def _note(self, width: int) -> str:
-        others = [str(channel) for channel in self.excluded if channel not in self.points_]
-        lines = ["Grey contacts are in no pair."] * (len(others) < len(self.excluded))
-        if others:
-            lines.append(textwrap.fill(f"Also left out: {', '.join(others)}", width, max_lines=5))
-        return "\n".join(lines)
+        """Each reason, after its channels."""
+        channels: dict[str, list[str]] = {}
+        for channel, reason in self.excluded.items():
+            channels.setdefault(reason, []).append(str(channel))
+        lines = []
+        for reason, names in channels.items():
+            listed = textwrap.shorten(", ".join(names), max(width - len(reason), 30))
+            lines.append(f"{listed} ({reason})")
+        more = [f"and {len(lines) - _MOST_REASONS} more"] if len(lines) > _MOST_REASONS else []
+        return "\n".join(lines[:_MOST_REASONS] + more)
 
 
 def _project(positions: np.ndarray) -> np.ndarray:

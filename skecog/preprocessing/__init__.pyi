@@ -1,4 +1,5 @@
 from ._artifacts import RejectArtifacts as RejectArtifacts
+from ._bad_channels import FindBadChannels as FindBadChannels
 from ._bands import BandAverage as BandAverage
 from ._bands import Bands as Bands
 from ._bands import band_edges as band_edges
@@ -6,9 +7,11 @@ from ._bands import band_masks as band_masks
 from ._baseline import BaselineDB as BaselineDB
 from ._baseline import BaselineZScore as BaselineZScore
 from ._batched import Batched as Batched
+from ._batched import flatten_steps as flatten_steps
 from ._filters import BandpassFilter as BandpassFilter
 from ._filters import NotchFilter as NotchFilter
 from ._flatten import Flatten as Flatten
+from ._leads import Channel as Channel
 from ._leads import Grid as Grid
 from ._leads import grid_cells as grid_cells
 from ._morlet import MorletAmplitude as MorletAmplitude

@@ -170,6 +170,10 @@ class BandAverage(Step):
             )
         return given
 
+    def _describe(self) -> str:
+        bands = (f"{name} ({f.min():.3g} to {f.max():.3g} Hz)" for name, f in self.bands_.items())
+        return f"Averaged over the frequencies in {', '.join(bands)}."
+
     def _stage(self, layout: Layout) -> Stage:
         axis, inside = _axis(layout), self._inside
         weights = inside / inside.sum(axis=1, keepdims=True)
@@ -179,6 +183,9 @@ class BandAverage(Step):
         }
         if "edge" in layout.coords and layout.coords["edge"][0][:1] == ("freq",):
             coords["edge"] = (layout.coords["edge"][0], inside @ layout.coords["edge"][1])
+        for name in ("wavelet_sd", "baseline_leak"):  # a band is as bad as its worst wavelet
+            if name in layout.coords:
+                coords[name] = ("freq", (inside * layout.coords[name][1]).max(axis=1))
         averaged = layout.swap(layout.dims[axis], {"freq": len(inside)}, **coords)
         return BandMeans(averaged, axis + 1, weights)
 

@@ -1,17 +1,35 @@
 """Express each series relative to its pre-stimulus baseline."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr
 from sklearn.utils import Tags
 
 from .._device import Array, namespace
 from .._parameters import one_of
 from ..trials import Interval, Layout
-from ._step import Batch, Stage, Step, Stream
-from ._windows import FLOOR, Spans, WindowMeans, geometric_means, mean_amplitudes, shifted
+from ._step import Batch, Stage, Step, Stream, check_gain, with_attrs
+from ._windows import (
+    FLOOR,
+    Spans,
+    WindowMeans,
+    geometric_means,
+    mean_amplitudes,
+    milliseconds,
+    shifted,
+)
 
-_MODES = ("trial", "mean-log", "pooled")
+_MODES = {
+    "mean-log": "each trial's mean dB",
+    "trial": "each trial's mean amplitude",
+    "pooled": "the mean amplitude of all trials",
+}
+_POOLED_GAIN = 1.5  # the most by which later trials may differ from a pooled baseline: 1.8 dB
+_MOST_LEAKED = 0.05  # of a response's decibels
+_SAFE_DISTANCE = 1.6  # wavelet standard deviations before the onset, where less than that leaks
+_LOWEST_BAND = 4  # hertz
 
 
 def decibels(amplitudes: np.ndarray, level: np.ndarray) -> np.ndarray:
@@ -94,21 +112,68 @@ class _ZScores(Stage):
         return scores
 
 
-class BaselineDB(Step):
-    """Express amplitudes in decibels relative to a baseline: ``10 log10(A / mean(A_baseline))``.
+class _BaselineStep(Step):
+    """What the baseline steps share: the interval, and the wavelets that leak into it."""
 
-    This is the thesis's dB of amplitude, which is half the usual dB of power. A flat channel gives
-    0 dB and a warning.
+    baseline: Interval
+    sfreq: float | None
+    tmin: float | None
+    _default_baseline: Interval
+
+    def _fit_baseline(self, layout: Layout) -> None:
+        axis = layout.time_axis(self.sfreq, self.tmin)
+        self._span = axis.samples(self.baseline, "baseline")
+        self._times = axis.times[self._span]
+        leaks = self._leaks(layout)
+        if leaks is None or not leaks.any():
+            return
+        freqs, sds = layout.coords["freq"][1][leaks], layout.coords["wavelet_sd"][1][leaks]
+        # No epoch of the usual length has a safe baseline for the slowest of the default wavelets.
+        usual = tuple(self.baseline) == self._default_baseline and not leaks.all()
+        if not (usual and freqs.max() < _LOWEST_BAND):
+            warnings.warn(
+                f"The wavelets of {freqs.min():.3g} to {freqs.max():.3g} Hz carry a response back "
+                f"into baseline={self.baseline!r}, and it then reads too low. The coordinates "
+                "baseline_leak and edge mark them. A baseline that ends by "
+                f"{-_SAFE_DISTANCE * sds.max():.3f} s would be safe for all of them, and for each, "
+                f"one that ends {_SAFE_DISTANCE} times its wavelet_sd before the onset.",
+                stacklevel=6,
+            )
+
+    def _leaks(self, layout: Layout) -> np.ndarray | None:
+        """Whether each wavelet leaks; see the Notes of `BaselineDB`."""
+        sds = layout.get("wavelet_sd")
+        if sds is None or sds.ndim != 1:
+            return None
+        after_onset = ndtr(np.sqrt(2) * self._times / sds[:, None])  # the share of its energy
+        return (np.log10(1 + 9 * after_onset).mean(axis=1) > _MOST_LEAKED) & (self._times[0] < 0)
+
+    def _relative(self, layout: Layout, units: str) -> Layout:
+        """The output's layout."""
+        if (leaks := self._leaks(layout)) is not None:
+            marks = {"baseline_leak": (("freq",), leaks)}
+            if "edge" in layout.coords:
+                marks["edge"] = (("freq", "time"), layout.coords["edge"][1] | leaks[:, None])
+            layout = replace(layout, coords=layout.coords | marks)
+        return with_attrs(layout, units=units)
+
+
+class BaselineDB(_BaselineStep):
+    """Express amplitudes in decibels relative to a baseline: ``10 log10(A / A_baseline)``.
+
+    These are decibels of amplitude, as in the thesis, and half the usual decibels of power. A flat
+    channel gives 0 dB and a warning.
 
     Parameters
     ----------
     baseline : (float or None, float or None), default=(-0.5, -0.201)
         Start and stop in seconds, both included.
-    mode : {"trial", "mean-log", "pooled"}, default="trial"
-        ``"trial"`` divides by each trial's own baseline, as the thesis does; pure noise then
-        reads up to -0.7 dB at high frequencies. ``"mean-log"`` subtracts the baseline's mean dB,
-        which has no such bias. ``"pooled"`` learns one baseline per channel and frequency in
-        `fit`; it adds no baseline noise to single trials, and so suits decoding.
+    mode : {"mean-log", "trial", "pooled"}, default="mean-log"
+        ``"mean-log"`` subtracts the mean dB of each trial's baseline, so that no response reads
+        0 dB. ``"trial"`` divides by its mean amplitude, as the thesis does; no response then reads
+        down to -0.7 dB. ``"pooled"`` learns one mean amplitude per channel and frequency in `fit`.
+        It has that bias too, but adds no baseline noise to single trials, and so suits decoding.
+        It refuses later trials whose baselines are 1.5 times larger or smaller.
     sfreq, tmin : float, optional
         Sampling rate in hertz and first time in seconds of this step's input, for a plain array.
 
@@ -117,17 +182,28 @@ class BaselineDB(Step):
     baseline_ : ndarray of shape (channel, freq) or None
         The pooled baseline amplitude.
 
+    Notes
+    -----
+    A wavelet centred in the baseline reaches past the onset, and so carries a response back into
+    it. Suppose that the power rises tenfold at the onset, and that a share ``q(t)`` of the
+    wavelet's energy lies after it. The response then loses ``mean(log10(1 + 9 q))`` of its
+    decibels. Where that exceeds 5%, labelled output marks the frequency in the coordinates
+    ``baseline_leak`` and ``edge``, and a warning tells where the baseline should end. With the
+    default baseline, frequencies below 4 Hz are marked without the warning.
+
     Examples
     --------
     >>> BaselineDB((0, 1), sfreq=1, tmin=0).fit_transform(np.array([[2.0, 2.0, 20.0]]))
     array([[ 0.,  0., 10.]])
     """
 
+    _default_baseline = (-0.5, -0.201)
+
     def __init__(
         self,
-        baseline: Interval = (-0.5, -0.201),
+        baseline: Interval = _default_baseline,
         *,
-        mode: str = "trial",
+        mode: str = "mean-log",
         sfreq: float | None = None,
         tmin: float | None = None,
     ) -> None:
@@ -143,9 +219,8 @@ class BaselineDB(Step):
         one_of("mode", self.mode, _MODES)
         if not stream.stages:
             _refuse_negative(stream.trials.read(stream.spaced_rows(4)))
-        layout = stream.layout
-        span = layout.time_axis(self.sfreq, self.tmin).samples(self.baseline, "baseline")
-        self._spans, self._mode = ((span.start, span.stop),), self.mode
+        self._fit_baseline(stream.layout)
+        self._spans, self._mode = ((self._span.start, self._span.stop),), self.mode
         self.baseline_ = None
         if self.mode == "pooled":
             stream.refuse_stack('BaselineDB(mode="pooled")')
@@ -158,9 +233,25 @@ class BaselineDB(Step):
         layout = stream.layout.swap(stream.layout.dims[-1], {"window": 1})
         return stream.then(WindowMeans(layout, self._spans)).collect(rows)[..., 0]
 
+    def _extend(self, stream: Stream) -> Stream:
+        extended = super()._extend(stream)
+        if self.baseline_ is not None:
+            matched = replace(extended, stages=extended.stages[:-1])
+            means = self._trial_baselines(matched, stream.spaced_rows(8))
+            gains = means / np.where(self.baseline_ > 0, self.baseline_, np.nan)
+            check_gain(gains, 1 / _POOLED_GAIN, _POOLED_GAIN, 'BaselineDB(mode="pooled")')
+        return extended
+
+    def _describe(self) -> str:
+        interval = milliseconds(*self._times[[0, -1]])
+        return f"Decibels, 10 log10(A / A0), relative to {_MODES[self.mode]} over {interval}."
+
     def _stage(self, layout: Layout) -> Stage:
         own = () if self._mode == "pooled" else self._spans
-        return Decibels(layout, own, self._mode == "mean-log", self.baseline_)
+        units = "dB of amplitude" if layout.attrs.get("units") == "amplitude" else "dB"
+        return Decibels(
+            self._relative(layout, units), own, self._mode == "mean-log", self.baseline_
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -168,10 +259,11 @@ class BaselineDB(Step):
         return tags
 
 
-class BaselineZScore(Step):
+class BaselineZScore(_BaselineStep):
     """Standardise each trial and channel by the mean and standard deviation of its baseline.
 
-    A channel with a flat baseline gives 0 and a warning.
+    A channel with a flat baseline gives 0 and a warning. Wavelets that leak into the baseline are
+    marked as in :class:`BaselineDB`.
 
     Parameters
     ----------
@@ -186,9 +278,11 @@ class BaselineZScore(Step):
     array([[-1.,  1.,  5.]])
     """
 
+    _default_baseline = (-0.5, -0.2)
+
     def __init__(
         self,
-        baseline: Interval = (-0.5, -0.2),
+        baseline: Interval = _default_baseline,
         *,
         sfreq: float | None = None,
         tmin: float | None = None,
@@ -198,16 +292,18 @@ class BaselineZScore(Step):
         self.tmin = tmin
 
     def _fit(self, stream: Stream) -> None:
-        axis = stream.layout.time_axis(self.sfreq, self.tmin)
-        self._span = axis.samples(self.baseline, "baseline")
-        if self._span.stop - self._span.start < 2:
+        self._fit_baseline(stream.layout)
+        if len(self._times) < 2:
             raise ValueError(
-                f"baseline={self.baseline!r} holds one of the n_features={axis.n} samples, and a "
-                "standard deviation needs two. Widen it."
+                f"baseline={self.baseline!r} holds one of the n_features={stream.layout.shape[-1]} "
+                "samples, and a standard deviation needs two. Widen it."
             )
 
+    def _describe(self) -> str:
+        return f"Z-scored on each trial's baseline, {milliseconds(*self._times[[0, -1]])}."
+
     def _stage(self, layout: Layout) -> Stage:
-        return _ZScores(layout, self._span)
+        return _ZScores(self._relative(layout, "z-score"), self._span)
 
 
 def _refuse_negative(amplitudes: np.ndarray) -> None:

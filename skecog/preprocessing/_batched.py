@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._parameters import count
 from ..trials import Layout, Trials, find_absent, read_trials
-from ._step import Batch, Stage, Step, Stream
+from ._step import Batch, Stage, Step, Stream, with_attrs
 
 
 class Batched(Step):
@@ -71,7 +71,7 @@ class Batched(Step):
 
     @property
     def _columns(self) -> str:  # type: ignore[override]
-        return getattr(next(_steps(self.transformer), None), "_columns", "time")
+        return getattr(next(flatten_steps(self.transformer), None), "_columns", "time")
 
     def _open(self, X: Any, reset: bool) -> Stream:
         size = None if self.batch_size is None else count("batch_size", self.batch_size)
@@ -80,7 +80,7 @@ class Batched(Step):
 
     def _fit_extend(self, stream: Stream) -> Stream:
         transformer, layout = clone(self.transformer), stream.layout
-        for step in _steps(transformer):
+        for step in flatten_steps(transformer):
             if not hasattr(step, "transform"):
                 raise ValueError(f"transformer holds {step!r}. Pass a step, or make_pipeline(...).")
             if not isinstance(step, Step) and get_tags(step).requires_fit:
@@ -88,20 +88,22 @@ class Batched(Step):
                     f"transformer holds {type(step).__name__}, which learns from all trials at "
                     "once. Put it after Batched in the pipeline."
                 )
-        for step in _steps(transformer):
+        for step in flatten_steps(transformer):
             ours = isinstance(step, Step)
             stream = step._fit_extend(stream) if ours else _add_foreign(stream, step, fit=True)
         self.transformer_, self._layout, self.n_features_in_ = transformer, layout, layout.shape[0]
         return stream
 
     def _extend(self, stream: Stream) -> Stream:
-        for step in _steps(self.transformer_):
+        for step in flatten_steps(self.transformer_):
             ours = isinstance(step, Step)
             stream = step._extend(stream) if ours else _add_foreign(stream, step, fit=False)
         return stream
 
     def _ends_in_table(self) -> bool:
-        return any(hasattr(s, "get_feature_names_out") for s in list(_steps(self.transformer))[-1:])
+        return any(
+            hasattr(s, "get_feature_names_out") for s in list(flatten_steps(self.transformer))[-1:]
+        )
 
     @available_if(_ends_in_table)
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
@@ -117,22 +119,25 @@ class Batched(Step):
         ndarray of str
             One name per column.
         """
-        return list(_steps(self.transformer_))[-1].get_feature_names_out()
+        return list(flatten_steps(self.transformer_))[-1].get_feature_names_out()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan &= all(
             get_tags(step).input_tags.allow_nan
-            for step in _steps(self.transformer)
+            for step in flatten_steps(self.transformer)
             if hasattr(step, "transform")
         )
         return tags
 
 
-def _steps(transformer: BaseEstimator) -> Iterator[BaseEstimator]:
+def flatten_steps(transformer: BaseEstimator, fitted: bool = False) -> Iterator[BaseEstimator]:
+    """The steps within pipelines, in order. With `fitted`, those within a fitted `Batched` too."""
     if isinstance(transformer, Pipeline):
         for _, step in transformer.steps:
-            yield from _steps(step)
+            yield from flatten_steps(step, fitted)
+    elif fitted and isinstance(transformer, Batched):
+        yield from flatten_steps(transformer.transformer_, fitted)
     elif transformer is not None and transformer != "passthrough":
         yield transformer
 
@@ -172,4 +177,8 @@ def _add_foreign(stream: Stream, transformer: BaseEstimator, fit: bool) -> Strea
             f"transformer holds {transformer}, whose result for a trial depends on the other "
             "trials in its batch. Put it after Batched in the pipeline."
         )
-    return stream.then(_Foreign(together.layout, stream.layout, transformer))
+    # Its name alone, since its parameters may hold addresses or paths.
+    name = getattr(getattr(transformer, "func", None), "__name__", type(transformer).__name__)
+    layout = with_attrs(together.layout, preprocessing=stream.layout.attrs.get("preprocessing", ""))
+    stage = _Foreign(layout, stream.layout, transformer)
+    return stream.then(stage).described(f"Applied {name}.")

@@ -6,11 +6,13 @@ nothing wraps from the end of an epoch into its baseline, and the cost does not 
 or on the number of bands.
 """
 
+import math
 import warnings
 from functools import partial
 
 import numpy as np
 from scipy import fft
+from scipy.special import ndtr
 
 from .._parameters import count, positive
 from ..trials import Layout, TimeAxis
@@ -18,7 +20,10 @@ from ._step import Apply, Stage, Step, Stream
 
 _MAINS = (50.0, 60.0)
 _SAMPLE_TRIALS = 64
-_LONG = 100  # duration x width, beyond which a linear change says nothing of the ends
+# In units of one over the stop band's width: a series that is longer than the first has sinusoids
+# fitted only to its ends, which are as long as the second.
+_LONG, _END = 40, 8
+_MOST_SINUSOIDS = 20  # higher harmonics are too faint to ring
 _FLANKS = np.array([2.5, 3, 3.5, 4, 4.5])  # in frequency bins: just outside a Hann window's peak
 
 
@@ -71,12 +76,17 @@ class BandpassFilter(Step):
         sfreq, freqs = 2 * nyquist, cosine_freqs(stream.layout.shape[-1], 2 * nyquist)
         self._gain = butterworth_gain(freqs, sfreq, self.low, self.high, self.order)
 
+    def _describe(self) -> str:
+        edges = {"High-pass": self.low, "low-pass": self.high}
+        kept = " and ".join(f"{kind} at {edge:g} Hz" for kind, edge in edges.items() if edge)
+        return f"{kept[0].upper()}{kept[1:]} (zero-phase Butterworth of order {self.order})."
+
     def _stage(self, layout: Layout) -> Stage:
         return Apply(layout, partial(apply_gain, gain=self._gain))
 
 
 class NotchFilter(Step):
-    """Remove mains noise with a zero-phase Butterworth band stop.
+    """Remove mains noise and its harmonics with zero-phase Butterworth band stops.
 
     A narrow filter rings for longer than a short epoch lasts, which leaves noise at the ends. So
     the best-fitting sinusoid is subtracted from each series first.
@@ -85,22 +95,26 @@ class NotchFilter(Step):
     ----------
     freq : float, optional
         Mains frequency in hertz. By default the recording's ``line_freq``, or else whichever of
-        50 and 60 Hz shows a narrow peak in 64 evenly spaced trials. With no peak, nothing is
-        filtered and a warning says so, since gamma lies there too.
+        50 and 60 Hz shows a narrow peak in 64 evenly spaced trials; or its third harmonic, where
+        the amplifier has removed the mains itself. With no peak, nothing is filtered and a
+        warning says so, since gamma lies there too.
     width : float, default=2
         Width of each stop band in hertz.
     order : int, default=3
         Order of the Butterworth filter, which acts forwards and backwards.
-    n_harmonics : int, default=1
-        How many multiples of `freq` to remove, itself included. Those too near the Nyquist
-        frequency are skipped.
+    n_harmonics : "auto" or int, default="auto"
+        ``"auto"`` removes each multiple of `freq` that shows a narrow peak in `fit`, on average or
+        strongly in one channel. A number removes that many, `freq` included, as far as they lie
+        below the Nyquist frequency. The thesis used 1.
     sfreq : float, optional
         Sampling rate in hertz, for a plain array.
 
     Attributes
     ----------
     freq_ : float or None
-        The frequency that is removed.
+        The mains frequency.
+    freqs_ : ndarray
+        The frequencies that are removed.
 
     Examples
     --------
@@ -117,7 +131,7 @@ class NotchFilter(Step):
         *,
         width: float = 2.0,
         order: int = 3,
-        n_harmonics: int = 1,
+        n_harmonics: int | str = "auto",
         sfreq: float | None = None,
     ) -> None:
         self.freq = freq
@@ -130,42 +144,50 @@ class NotchFilter(Step):
         sfreq = stream.layout.rate(self.sfreq)
         width = positive("width", self.width, "hertz")
         count("order", self.order)
-        count("n_harmonics", self.n_harmonics)
-        self.freq_ = self._choose_mains(stream, sfreq, width)
-        lines = np.arange(1, self.n_harmonics + 1) * (self.freq_ or np.inf)
-        axis = TimeAxis(sfreq, 0.0, stream.layout.shape[-1])
-        self._notch = Notch(axis, lines[lines < (sfreq - width) / 2], width, self.order)
-
-    def _choose_mains(self, stream: Stream, sfreq: float, width: float) -> float | None:
-        stated = stream.layout.attrs.get("line_freq", 0)
-        if self.freq is not None:
-            mains = positive("freq", self.freq, "hertz")
-            if not width / 2 < mains < (sfreq - width) / 2:
-                raise ValueError(
-                    f"freq={self.freq!r} with width={width:g} does not lie between 0 and the "
-                    f"Nyquist frequency, {sfreq / 2:g} Hz. Filter before resampling."
-                )
-            if mains in _MAINS and stated and mains not in np.ravel(stated):
-                warnings.warn(
-                    f"freq={self.freq!r}, but the recording's line_freq is {stated}, which stays "
-                    "in the data. To remove it, leave freq out.",
-                    stacklevel=4,
-                )
-            return mains
-        if np.size(stated) > 1:
-            raise ValueError(
-                f"freq=None, but these subjects have different line frequencies, {stated}. "
-                "Filter each before stack_subjects."
-            )
-        possible = [f for f in ([float(stated)] if stated else _MAINS) if f < (sfreq - width) / 2]
-        found = possible[0] if stated and possible else _find_peak(stream, sfreq, possible)
-        if found is None:
+        n_lines = None if self.n_harmonics == "auto" else count("n_harmonics", self.n_harmonics)
+        mains = self._known_mains(stream.layout, sfreq, width)
+        if mains is None or n_lines is None:
+            mains, lines = find_mains(stream, sfreq, mains, width)
+        if mains is not None and n_lines is not None:
+            lines = _multiples(mains, sfreq, width)[:n_lines]
+        if not len(lines):
             warnings.warn(
                 "NotchFilter found no mains peak at 50 or 60 Hz and filters nothing. To filter "
                 "anyway, pass freq.",
-                stacklevel=4,
+                stacklevel=6,
             )
-        return found
+        self.freq_, self.freqs_ = mains if len(lines) else None, lines
+        self._notch = Notch(TimeAxis(sfreq, 0.0, stream.layout.shape[-1]), lines, width, self.order)
+
+    def _known_mains(self, layout: Layout, sfreq: float, width: float) -> float | None:
+        """The mains frequency, if the user or the recording states it."""
+        stated = layout.attrs.get("line_freq", 0)
+        if self.freq is None:
+            if np.size(stated) > 1:
+                raise ValueError(
+                    f"freq=None, but these subjects have different line frequencies, {stated}. "
+                    "Filter each before stack_subjects."
+                )
+            return float(stated) if stated else None
+        freq = positive("freq", self.freq, "hertz")
+        if not width / 2 < freq < (sfreq - width) / 2:
+            raise ValueError(
+                f"freq={self.freq!r} with width={width:g} does not lie between 0 and the "
+                f"Nyquist frequency, {sfreq / 2:g} Hz. Filter before resampling."
+            )
+        if freq in _MAINS and stated and freq not in np.ravel(stated):
+            warnings.warn(
+                f"freq={self.freq!r}, but the recording's line_freq is {stated}, which stays "
+                "in the data. To remove it, leave freq out.",
+                stacklevel=7,
+            )
+        return freq
+
+    def _describe(self) -> str:
+        if not len(self.freqs_):
+            return "No mains noise was found, and none was removed."
+        lines = ", ".join(f"{line:g}" for line in self.freqs_)
+        return f"Notch filter at {lines} Hz, {self.width:g} Hz wide."
 
     def _stage(self, layout: Layout) -> Stage:
         return Apply(layout, self._notch)
@@ -180,16 +202,22 @@ class Notch:
         for line in lines:
             band = (line - width / 2, line + width / 2)
             self.gain *= 1 - butterworth_gain(freqs, axis.sfreq, *band, order)
-        self.waves, self.weights = _sinusoids(axis, lines, width)
+        long = axis.n / axis.sfreq * width > _LONG
+        n = round(_END / width * axis.sfreq) if long else axis.n
+        fitted = TimeAxis(axis.sfreq, 0.0, n)
+        self.waves, self.weights = _sinusoids(fitted, lines[:_MOST_SINUSOIDS], width)
+        if long:  # they fade inwards so slowly that they stay within the stop bands
+            self.waves *= ndtr(np.linspace(4.5, -4.5, n))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if not len(self.waves):
             return values
-        series = values.reshape(-1, values.shape[-1])
-        # From the first sample, so that a constant leaves no rounding noise.
-        sizes = (series - series[:, :1]) @ self.weights.astype(series.dtype)
-        hum = sizes @ self.waves.astype(series.dtype)
-        return apply_gain(np.subtract(series, hum, out=hum), self.gain).reshape(values.shape)
+        series, n = values.reshape(-1, values.shape[-1]).copy(), len(self.weights)
+        waves, weights = self.waves.astype(series.dtype), self.weights.astype(series.dtype)
+        for end in [series] if n == series.shape[1] else [series[:, :n], series[:, : -n - 1 : -1]]:
+            # From the first sample, so that a constant leaves no rounding noise.
+            end -= (end - end[:, :1]) @ weights @ waves
+        return apply_gain(series, self.gain).reshape(values.shape)
 
 
 def _sinusoids(axis: TimeAxis, lines: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
@@ -197,7 +225,7 @@ def _sinusoids(axis: TimeAxis, lines: np.ndarray, width: float) -> tuple[np.ndar
     ramp, phase = np.linspace(-1, 1, axis.n), 2 * np.pi * lines[:, None] * axis.times
     # Mains drifts, so each sinusoid may change linearly, if that stays within the stop band.
     waves = np.vstack([np.cos(phase), np.sin(phase)])
-    drifts = [waves * ramp] if 1.8 < axis.n / axis.sfreq * width < _LONG else []
+    drifts = [waves * ramp] if axis.n / axis.sfreq * width > 1.8 else []
     # An offset and a slope are fitted too, and the ends count less, or slow waves would leak in.
     basis = np.vstack([waves, *drifts, np.ones(axis.n), ramp])
     tapered = basis * np.sin(np.minimum(1.001 - np.abs(ramp), 0.2) * 2.5 * np.pi) ** 2
@@ -205,38 +233,61 @@ def _sinusoids(axis: TimeAxis, lines: np.ndarray, width: float) -> tuple[np.ndar
     return basis[:-2], tapered.T @ inverse[:, :-2]
 
 
-def _find_peak(stream: Stream, sfreq: float, candidates: list[float]) -> float | None:
-    """The candidate whose power stands out most from both its sides, if any clearly does."""
-    if not candidates:
-        return None
+def find_mains(
+    stream: Stream, sfreq: float, known: float | None, width: float
+) -> tuple[float | None, np.ndarray]:
+    """The mains frequency, and its multiples that show a peak. A `known` one counts as a peak."""
+    multiples = {f: _multiples(f, sfreq, width) for f in ([known] if known else _MAINS)}
+    lines = np.concatenate(list(multiples.values()))
+    average, highest = (dict(zip(lines, h, strict=True)) for h in _peaks(stream, sfreq, lines))
+    if known:
+        average[known] = np.inf
+    # Gamma lies at the mains frequency, so a peak there in a few channels is not worth a filter.
+    for harmonic in (1, 3):
+        height, mains = max((average.get(harmonic * f, 0), f) for f in multiples)
+        if height > 1:
+            return mains, np.array([f for f in multiples[mains] if max(average[f], highest[f]) > 1])
+    return None, np.empty(0)
+
+
+def _multiples(freq: float, sfreq: float, width: float) -> np.ndarray:
+    """The multiples of `freq` whose stop bands lie below the Nyquist frequency."""
+    return freq * np.arange(1, np.ceil((sfreq - width) / 2 / freq))
+
+
+def _peaks(stream: Stream, sfreq: float, lines: np.ndarray) -> np.ndarray:
+    """How far the power at each line stands out from both its sides: over 1 is a clear peak.
+
+    The result is (2, line): on average over the channels, and in the channel where it is highest.
+    """
     n_times = stream.layout.shape[-1]
     n_pieces = max(int(n_times / (2 * sfreq)), 1)  # two seconds tolerate a drifting mains
-    length = n_times // n_pieces
-    n_pieces = min(n_pieces, _SAMPLE_TRIALS)
-    freqs = np.add.outer(candidates, np.r_[0, -_FLANKS, _FLANKS] * sfreq / length)
-    phase = 2 * np.pi * np.outer(np.arange(length) / sfreq, freqs)
-    probes = np.hanning(length)[:, None] * np.hstack([np.cos(phase), np.sin(phase)])
-    shape = (int(np.prod(stream.layout.shape[:-1])), *freqs.shape)
+    length, pieces = (
+        n_times // n_pieces,
+        np.linspace(0, n_pieces - 1, min(n_pieces, 32)).astype(int),
+    )
+    n_fft = fft.next_fast_len(2 * length, real=True)  # so that every line is close to a bin
+    freqs = np.add.outer(lines / sfreq, np.r_[0, -_FLANKS, _FLANKS] / length)
+    bins = np.round(freqs * n_fft).astype(int).clip(0, n_fft // 2)
+    shape = (math.prod(stream.layout.shape[:-1]), *bins.shape)
 
     def power(values: np.ndarray) -> np.ndarray:
-        pieces = values[..., : n_pieces * length].reshape(-1, length)
-        parts = (pieces - pieces[:, :1]) @ probes.astype(values.dtype)
-        squares = parts.reshape(len(values), -1, n_pieces, 2, freqs.size).astype(float) ** 2
-        total = squares.sum(axis=(2, 3))
-        with np.errstate(invalid="ignore"):  # scaled, so that no unit overflows float32
-            return (total / total.sum(axis=2, keepdims=True)).reshape(-1, *shape)
+        cut = values[..., : n_pieces * length].reshape(-1, n_pieces, length)[:, pieces]
+        tapered = (cut - cut[..., :1]) * np.hanning(length).astype(values.dtype)
+        powers = (np.abs(fft.rfft(tapered, n_fft)[..., bins]).astype(float) ** 2).sum(axis=1)
+        with np.errstate(invalid="ignore"):  # scaled, so that an artefact counts as one trial
+            return (powers / powers.sum(axis=(1, 2), keepdims=True)).reshape(len(values), *shape)
 
     rows = stream.spaced_rows(_SAMPLE_TRIALS)
-    powers = stream.measure(power, shape, rows)
-    spectrum = np.nansum(powers, axis=0)
-    sides = np.median(spectrum[..., 1:].reshape(*shape[:2], 2, -1), axis=3).max(axis=2)
+    spectrum = np.nansum(stream.measure(power, shape, rows), axis=0)  # (series, line, bin)
+    sides = np.median(spectrum[..., 1:].reshape(*shape[:2], 2, len(_FLANKS)), axis=3).max(axis=2)
     live = (sides > 0).all(axis=1)
     if not live.any():
-        return None
-    ratios = (spectrum[live, :, 0] / sides[live]).mean(axis=0)
-    # Few trials give a noisy spectrum, in which chance peaks are higher.
-    threshold = 1.5 + 8 / np.sqrt(len(rows) * n_pieces)
-    return candidates[ratios.argmax()] if ratios.max() > threshold else None
+        return np.zeros((2, len(lines)))
+    ratios = spectrum[live, :, 0] / sides[live]
+    # Few trials give a noisy spectrum with higher chance peaks, and so does a single channel.
+    threshold = 1.5 + 8 / np.sqrt(len(rows) * len(pieces))
+    return np.array([ratios.mean(axis=0) / threshold, ratios.max(axis=0) / threshold**2])
 
 
 def cosine_freqs(n_times: int, sfreq: float) -> np.ndarray:

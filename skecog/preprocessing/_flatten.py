@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..trials import Coords, Layout, match_channels
+from ..trials import Coords, FittedInput, Layout, Trials, match_channels
 from ._step import Batch, Stage, Step, Stream
 
 _UNITS = {"freq": "Hz", "time": "s", "window": "s"}
@@ -18,8 +18,13 @@ class Flatten(Step):
     """Reshape trials to ``(trial, feature)``, for any scikit-learn estimator.
 
     Channels are matched by name, labels of the trials are kept, and absent channels stay NaN.
-    Trigger channels are left out, since they would tell a classifier the answer.
+    Bad channels, triggers and other sensors are left out: they could tell a classifier the answer.
     `get_feature_names_out` names the columns, as in ``"G1-G2|45.1Hz|0.05s"``.
+
+    Attributes
+    ----------
+    excluded_ : dict
+        From each channel that is left out to the reason.
 
     Examples
     --------
@@ -31,16 +36,31 @@ class Flatten(Step):
 
     _columns = "channel"
 
-    def _check_axes(self, stream: Stream) -> Stream:
-        stream = super()._check_axes(stream)
-        return stream.take_channels(stream.layout.signals)
+    def _by_channel(self) -> bool:
+        return False  # FittedInput matches them, and needs only those that are read
 
     def _fit(self, stream: Stream) -> None:
+        layout = stream.layout
+        kinds, names = stream.kinds(layout), layout.channels
+        self.excluded_ = {
+            c if names is None else names.item(c): r for c, r in kinds.reasons.items()
+        }
+        if not kinds.neural.any():
+            raise ValueError(f"X has no channel that a model may read: {self.excluded_}.")
+        used = np.flatnonzero(kinds.neural)
+        self._input = FittedInput(layout, used, self.excluded_, magnitude=(0, math.inf))
         self._electrodes = dict(_electrodes(stream.trials.coords))
+
+    def _add_stage(self, stream: Stream) -> Stream:
+        if self._layout.channels is not None:
+            stream.refuse_stack("Flatten, fitted on one subject,")
+        trials = replace(stream.trials, layout=stream.layout)  # its values are not read
+        index = self._input.channels(trials, "Flatten", tolerance=math.inf)
+        return super()._add_stage(stream.take_channels(index))
 
     def _stage(self, layout: Layout) -> Stage:
         table = Layout(("feature",), (math.prod(layout.shape),), {}, layout.attrs, layout.labelled)
-        return _Rows(table, self._electrodes)
+        return _Rows(table, layout, self._electrodes)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """Name each column by its channel, frequency and time.
@@ -63,16 +83,20 @@ class Flatten(Step):
             raise ValueError("input_features is not equal to feature_names_in_")
         if input_features is not None and len(input_features) != len(axes[0]):
             raise ValueError(f"input_features should have length equal to {len(axes[0])}.")
-        axes[0] = next(names for names in (input_features, seen, axes[0]) if names is not None)
+        channels = next(names for names in (input_features, seen, axes[0]) if names is not None)
+        axes[0] = [channels[channel] for channel in self._input.used]
         return np.array(["|".join(parts) for parts in itertools.product(*axes)], dtype=object)
 
 
 @dataclass
 class _Rows(Stage):
+    source: Layout
     electrodes: dict[Hashable, np.ndarray]  # the channels that each stacked subject had in fit
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        trials = batch.values.copy() if self.electrodes else batch.values
+        trials = batch.values.copy() if "electrode" in batch.coords else batch.values
+        if "electrode" in batch.coords:  # in a stack, a column is bad for some subjects only
+            trials[~Trials(trials, self.source, batch.coords).neural_mask()] = np.nan
         for trial, (subject, names) in zip(trials, _electrodes(batch.coords), strict=False):
             if not np.array_equal(fitted := self.electrodes.get(subject, names), names):
                 trial[...] = _reordered(trial, names, fitted)

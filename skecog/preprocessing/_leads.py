@@ -1,5 +1,6 @@
 """Tell from names, numbers and positions which contacts are neighbours on which lead."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -10,13 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from ..trials import INTRACRANIAL, UNSTATED, bare_names, lead_key, not_neural
+from ..trials import INTRACRANIAL, UNSTATED, bare_names, lead_key
 
 Shape = tuple[int, int]
 Grid = Shape | Mapping[str, Shape] | None
 
 # On implanted leads, neighbours lie up to 1.6 median steps apart, and row ends 3 or more.
 MAX_STEP = 2.0
+# On a real grid, the partial correlation between rows is 0.1 to 0.3, and that across a row's end
+# is under 0.7 of the one within rows. Strips show at most one of the two.
+_LEAST_COUPLING, _ROW_END = 0.09, 0.7
+_LEAST_SAMPLES = 1000
+
+Channel = str | int  # a name or, among unnamed channels, an index
 _NUMBERED = re.compile(r"(?P<lead>.*?)(?P<number>\d+)(?P<prime>'*)")
 _MIDLINE = re.compile(r"(n|fp|af|f|fc|c|cp|p|po|o|i)z")
 _TEN_TWENTY = re.compile(r"(fp|o|a|m)[12]|[fp][3478]|c[34]|t[3-8]")
@@ -53,9 +60,14 @@ class Lead:
         return self.size > (12 if self.kind == "ecog" else 18) or "grid" in self.name.lower()
 
 
-def find_leads(names: Sequence[str], types: Sequence[str]) -> tuple[list[Lead], dict[int, str]]:
-    """Group the channels into leads, and give the reason for each that is on none."""
-    excluded, bare = not_neural(names, types), bare_names(names)
+def find_leads(
+    names: Sequence[str], types: Sequence[str], others: Mapping[int, str]
+) -> tuple[list[Lead], dict[int, str]]:
+    """Group the channels into leads, and give the reason for each that is on none.
+
+    `others` has the reasons for the channels that are not neural.
+    """
+    excluded, bare = dict(others), bare_names(names)
     groups: dict[tuple[str, str], list[Contact]] = defaultdict(list)
     for channel, (name, kind) in enumerate(zip(bare, types, strict=True)):
         if channel in excluded:
@@ -76,6 +88,18 @@ def find_leads(names: Sequence[str], types: Sequence[str]) -> tuple[list[Lead], 
                 numbered = dict(sorted((contact.number, contact.channel) for contact in contacts))
                 leads.append(Lead(contacts[0].lead.strip(" _-"), kind, numbered))
     return leads, excluded
+
+
+def leads_by_name(
+    leads: Sequence[Lead], labels: Sequence[Channel]
+) -> dict[str, dict[int, Channel]]:
+    """From each lead's name to its ``{contact number: channel}``, for a fitted attribute."""
+    named: dict[str, dict[int, Channel]] = {}
+    for lead in leads:
+        contacts = {number: labels[channel] for number, channel in lead.contacts.items()}
+        taken = lead.name in named  # by a lead of another type or spelling
+        named[f"{lead.name} ({min(contacts.values())})" if taken else lead.name] = contacts
+    return named
 
 
 def _scalp_names(bare: Sequence[str], types: Iterable[str]) -> re.Pattern[str] | None:
@@ -108,18 +132,67 @@ def _tell_apart(group: list[Contact], names: Sequence[str]) -> list[list[Contact
 
 
 def pair_neighbours(
-    leads: Sequence[Lead], bads: Collection[int], positions: np.ndarray, grid: Grid
-) -> list[tuple[int, int]]:
-    """The (anode, cathode) channels, lead by lead. `positions` is (channel, 3), NaN if unknown."""
-    pairs = []
+    leads: Sequence[Lead],
+    bads: Collection[int],
+    positions: np.ndarray,
+    grid: Grid,
+    sample: Callable[[], np.ndarray],
+) -> tuple[list[tuple[int, int]], dict[int, tuple[int, int]]]:
+    """The (anode, cathode) channels, and the (row, column) of each channel that `grid` places.
+
+    `positions` is (channel, 3), NaN if unknown. `sample` gives some of the signal, as (trial,
+    channel, time), and is called only if a lead's shape cannot be told otherwise.
+    """
+    pairs, cells = [], {}
     for lead, shape in zip(leads, _shapes(leads, grid), strict=True):
-        if sum(channel not in bads for channel in lead.contacts.values()) < 2:
+        good = {n: channel for n, channel in lead.contacts.items() if channel not in bads}
+        if shape is not None:
+            places = _cells(lead, shape, np.array(list(lead.contacts))).tolist()
+            cells |= dict(zip(lead.contacts.values(), map(tuple, places), strict=True))
+        if len(good) < 2:
             continue
-        for number in _anodes(lead, shape, positions):
-            pair = lead.contacts[number], lead.contacts[number + 1]
-            if not any(channel in bads for channel in pair):
-                pairs.append(pair)
-    return pairs
+        anodes = [n for n in _anodes(lead, shape, positions) if n in good and n + 1 in good]
+        steps = _distances(lead, positions, 1)[1]
+        unplaced = shape is None and 2 * np.isfinite(steps).sum() < len(steps)
+        if unplaced and len(good) >= 5 and lead.kind not in ("seeg", "dbs"):
+            _refuse_hidden_grid(lead, good, sample()[:, list(good.values())])
+        pairs += [(good[n], good[n + 1]) for n in anodes]
+    return pairs, cells
+
+
+def _refuse_hidden_grid(lead: Lead, good: Collection[int], signal: np.ndarray) -> None:
+    """Raise if the `signal` of the contacts numbered `good` is that of a grid and not of a strip.
+
+    The partial correlation of two contacts, given all others, is high only if they are neighbours.
+    In a grid it peaks one row apart, and falls between a row's last contact and the next. A depth
+    lead may show such a peak where it passes a source twice, but it has no row ends.
+    """
+    changes = np.hstack(np.nan_to_num(np.diff(signal)), dtype=float)  # without the slow waves
+    if changes.shape[1] < _LEAST_SAMPLES:
+        return
+    covariance = changes @ changes.T
+    scale = np.sqrt(covariance.diagonal())
+    scale[scale == 0] = 1
+    precision = np.linalg.inv(covariance / scale / scale[:, None] + 1e-4 * np.eye(len(scale)))
+    partial = -precision / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
+    places = np.array(list(good)) - lead.first
+    apart, fits = places - places[:, None], []
+    for columns in range(2, (lead.size + 1) // 2 + 1):
+        last = (places % columns == columns - 1)[:, None]
+        groups = (
+            partial[apart == columns],
+            partial[(apart == 1) & last],
+            partial[(apart == 1) & ~last],
+        )
+        if -lead.size % columns > 1 or not all(map(len, groups)):  # at most a corner is missing
+            continue
+        across, ends, within = map(np.median, groups)
+        if min(across, within) > _LEAST_COUPLING and ends < min(_ROW_END * within, across - 0.02):
+            fits.append((across - ends, columns))
+    if fits:
+        columns = max(fits)[1]
+        shape = (math.ceil(lead.size / columns), columns)
+        raise ValueError(_unknown_layout(lead, f"its signals are correlated as in a {shape} grid"))
 
 
 def _anodes(lead: Lead, shape: Shape | None, positions: np.ndarray) -> list[int]:
@@ -134,7 +207,7 @@ def _anodes(lead: Lead, shape: Shape | None, positions: np.ndarray) -> list[int]
     if shape is not None:
         keep &= _cells(lead, shape, numbers)[:, 1] < shape[1] - 1
     elif lead.may_be_grid and 2 * known.sum() < len(known):
-        raise ValueError(_unknown_layout(lead))
+        raise ValueError(_unknown_layout(lead, f"has contacts up to number {max(lead.contacts)}"))
     elif lead.may_be_grid or not keep.all():
         keep &= known  # a step that cannot be measured may be a row's end
     return numbers[keep].tolist()
@@ -184,7 +257,7 @@ def grid_cells(sites: xr.DataArray, grid: Grid) -> np.ndarray:
             own = {numbers[site]: site for site in range(len(names)) if names[site] == name}
             leads.append(Lead(name, "", {max(own) + 1: -1} | own))  # -1 is the last second contact
     elif sites.dims == ("channel",) and sites["channel"].dtype.kind in "OU":
-        leads, others = find_leads(sites["channel"].values.tolist(), ["ecog"] * sites.size)
+        leads, others = find_leads(sites["channel"].values.tolist(), ["ecog"] * sites.size, {})
         leads = [] if others else leads
     if not leads:
         n_rows, n_columns = (1, 0) if isinstance(grid, Mapping) else check_shape(grid)
@@ -226,12 +299,12 @@ def _origin(lead: Lead, shape: Shape) -> int:
     )
 
 
-def _unknown_layout(lead: Lead) -> str:
+def _unknown_layout(lead: Lead, sign: str) -> str:
     what = f"Lead {lead.name!r}" if lead.name else "The unnamed lead"
     grid = f"{{{lead.name!r}: (rows, columns)}}" if lead.name else "(rows, columns)"
     return (
-        f"{what} has contacts up to number {max(lead.contacts)} and no positions, so it may be a "
-        f"grid, whose rows must not be joined. Pass grid={grid}, with (1, {lead.size}) for a "
+        f"{what} has no positions, and {sign}. If it is a grid, its rows must not be joined. "
+        f"Pass grid={grid}, with (1, {lead.size}) for a "
         "single row; or give the trials x, y and z; or pass pairs=[(anode, cathode), ...]."
     )
 

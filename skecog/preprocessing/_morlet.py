@@ -14,7 +14,7 @@ from .._parameters import count
 from ..trials import Interval, Layout, TimeAxis
 from ._bands import BandMeans
 from ._baseline import Decibels, centre
-from ._step import Batch, Stage, Step, Stream
+from ._step import Batch, Stage, Step, Stream, with_attrs
 from ._windows import Cut, Spans, WindowMeans, mean_amplitudes, shifted
 
 _THESIS_FREQS = np.geomspace(1, 250, 30)
@@ -36,7 +36,8 @@ class MorletAmplitude(Step):
     ``s = n_cycles / (2 pi f)``. The convolution is an integral over seconds, so `A` does not
     depend on the sampling rate. Each series's mean is removed first. Where a wavelet reaches past
     the epoch, the series is continued at its local mean and `A` is scaled so that steady noise
-    keeps its level. Output is ``(trial, channel, freq, time)``.
+    keeps its level. Output is ``(trial, channel, freq, time)``. Labelled output has `s`, by
+    which each wavelet smears a response in time, as the coordinate ``wavelet_sd``.
 
     Parameters
     ----------
@@ -161,15 +162,24 @@ class MorletAmplitude(Step):
             )
         return freqs[fits], cycles[fits]
 
+    def _describe(self) -> str:
+        return (
+            f"Amplitudes of {len(self.freqs_)} Morlet wavelets, from {self.freqs_[0]:.3g} Hz with "
+            f"{self.n_cycles_[0]:.3g} cycles to {self.freqs_[-1]:.3g} Hz with "
+            f"{self.n_cycles_[-1]:.3g}."
+        )
+
     def _stage(self, layout: Layout) -> Stage:
         times = layout.get("time")
         spectral = layout.swap(
             layout.dims[-1],
             {"freq": len(self.freqs_), "time": len(self.times_)},
             freq=("freq", self.freqs_),
+            wavelet_sd=("freq", self._bank.sds),
             time=("time", self.times_ if times is None else times[self._bank.positions]),
             edge=(("freq", "time"), self.edge_mask_),
         )
+        spectral = with_attrs(spectral, units="amplitude")
         return _Amplitudes(spectral, self._bank, device=self._bank.device)
 
 

@@ -3,15 +3,17 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from ..trials import Layout, not_neural
-from ._leads import Grid, Lead, check_shape, find_leads, pair_neighbours
+from .._parameters import within
+from ..trials import Layout, match_names
+from ._baseline import centre
+from ._leads import Channel, Grid, Lead, check_shape, find_leads, leads_by_name, pair_neighbours
 from ._step import Apply, Stage, Step, Stream
 
-Channel = str | int  # a name or, among unnamed channels, an index
+_LEAST_SAMPLES, _LEAST_PEERS = 100, 3  # for a channel to be called noisy among the others
 
 
 def bipolar(values: np.ndarray, pairs: np.ndarray) -> np.ndarray:
@@ -36,37 +38,69 @@ def common_average(values: np.ndarray, groups: np.ndarray, counted: np.ndarray) 
     return (series - (means[:, groups] if groups.any() else means)).reshape(values.shape)
 
 
+def relative_noise(series: np.ndarray) -> np.ndarray:
+    """For each channel of (trial, channel, time), how many times the usual noise it has."""
+    if series.shape[1] < _LEAST_PEERS or series[:, 0].size < _LEAST_SAMPLES or series.shape[2] < 2:
+        return np.ones(series.shape[1])
+    centred = np.nan_to_num(centre(series)[0])
+    live = centred.any(axis=2, keepdims=True)  # neither absent nor flat
+    # What all channels share, such as the reference and the mains, would hide their own noise.
+    own = (centred - np.median(centred, axis=1, keepdims=True)) * live
+    ratios = []
+    for part in (own, np.diff(own)):
+        power = np.vecdot(part, part).sum(axis=0, dtype=float) / np.maximum(
+            live.sum(axis=(0, 2)), 1
+        )
+        ratios.append(power / np.median(power[power > 0]) if power.any() else power)
+    return np.sqrt(np.max(ratios, axis=0))
+
+
 @dataclass(frozen=True)
 class Channels:
-    """Names (or else indices), types and bad marks, in the data's order."""
+    """Names (or else indices) and types, in the data's order, and why some are not to be used."""
 
     labels: list[Channel]
     named: bool
     types: list[str]
-    bads: frozenset[int]
+    bads: dict[int, str]
+    others: dict[int, str]  # triggers and other sensors
 
     @classmethod
     def read(
-        cls, stream: Stream, names: Sequence[str] | None, bads: Sequence[Channel] | None, step: str
+        cls,
+        stream: Stream,
+        names: Sequence[str] | None,
+        bads: Sequence[Channel] | None,
+        step: str,
+        least: int = 2,
     ) -> "Channels":
         """Join a step's `channels` and `bads` with the labels of its input."""
         stream.refuse_stack(step)
-        layout, size = stream.layout, stream.layout.shape[0]
-        if layout.dims[0] != "channel" or size < 2:
+        layout = stream.layout
+        size = layout.shape[0] if layout.dims[0] == "channel" else 1
+        if size < least:
             raise ValueError(
                 f"{step} needs two or more channels, but X has {layout.describe()} after trial "
-                f"(n_features={size})."
+                f"(n_features={layout.shape[0]})."
             )
-        labels = _labels(layout, names)
-        named, types = labels is not None, layout.get("channel_type")
-        labels = list(range(size)) if labels is None else labels
-        marked = np.flatnonzero(bad_mask(layout)).tolist()
+        given, types = _labels(layout, names), layout.get("channel_type")
+        labels = list(range(size)) if given is None else given
+        kinds = stream.kinds(layout if given is None else layout.named(given))
+        others = {c: why for c, why in kinds.reasons.items() if kinds.kinds[c] != "bad"}
         listed = [] if bads is None else [bads] if isinstance(bads, str) else bads
+        marked = [
+            *np.flatnonzero(kinds.kinds == "bad"),
+            *(index_of(b, labels, "bads") for b in listed),
+        ]
+        reasons = layout.get("bad_reason")
         return cls(
             labels,
-            named,
-            [""] * size if types is None else [t if isinstance(t, str) else "" for t in types],
-            frozenset(marked + [index_of(bad, labels, "bads") for bad in listed]),
+            given is not None,
+            [""] * size
+            if types is None
+            else [t if isinstance(t, str) else "" for t in np.ravel(types)],
+            {int(c): (reasons is not None and str(reasons[c])) or "marked bad" for c in marked},
+            others,
         )
 
     @property
@@ -89,7 +123,8 @@ class BipolarReref(Step):
     prefix (``POL``, ``EEG``) or reference suffix (``-Ref``). No pair spans a gap in the numbers,
     uses a bad, scalp or non-neural channel, or is longer than twice its lead's median step. A
     lead that may be a grid (numbered past 12 if its type is ECoG, and past 18 otherwise) needs
-    `grid` or positions. :class:`skecog.plotting.MontageDisplay` draws the result.
+    `grid` or positions, and so does a smaller one whose signals are correlated as a grid's are.
+    :class:`skecog.plotting.MontageDisplay` draws the result.
 
     Parameters
     ----------
@@ -114,6 +149,8 @@ class BipolarReref(Step):
         From each lead's name to its ``{contact number: channel}``. Empty for explicit pairs.
     positions_ : dict
         From each channel with a position to its (x, y, z).
+    cells_ : dict
+        From each channel on a lead that `grid` describes to its (row, column).
 
     Examples
     --------
@@ -144,13 +181,15 @@ class BipolarReref(Step):
         channels = Channels.read(stream, self.channels, self.bads, "BipolarReref")
         positions = _positions(stream.layout)
         leads: list[Lead] = []
+        cells: dict[int, tuple[int, int]] = {}
         if isinstance(self.pairs, str) and self.pairs == "auto":
             leads, reasons = self._find_leads(channels)
-            pairs = pair_neighbours(leads, channels.bads, positions, self.grid)
+            sample = cache(stream.sample_series)
+            pairs, cells = pair_neighbours(leads, channels.bads, positions, self.grid, sample)
             other = "no good neighbour on its lead"
         else:
             pairs, reasons, other = self._listed_pairs(channels), {}, "not in pairs"
-        reasons = dict.fromkeys(channels.bads, "marked bad") | reasons
+        reasons = channels.bads | reasons
         unused = set(range(len(channels.labels))).difference(*pairs)
         excluded = channels.by_label({channel: reasons.get(channel, other) for channel in unused})
         if not pairs:
@@ -162,20 +201,14 @@ class BipolarReref(Step):
         labels = channels.labels
         self._pairs, self.excluded_ = np.array(pairs), excluded
         self.pairs_ = [(labels[anode], labels[cathode]) for anode, cathode in pairs]
-        placed = np.flatnonzero(np.isfinite(positions).all(axis=1))
-        self.positions_ = {labels[channel]: positions[channel] for channel in placed}
-        self.leads_: dict[str, dict[int, Channel]] = {}
-        for lead in leads:
-            contacts = {number: labels[channel] for number, channel in lead.contacts.items()}
-            taken = lead.name in self.leads_  # by a lead of another type or spelling
-            self.leads_[f"{lead.name} ({min(contacts.values())})" if taken else lead.name] = (
-                contacts
-            )
+        self.leads_ = leads_by_name(leads, labels)
+        self.positions_ = known_positions(stream.layout, labels)
+        self.cells_ = {labels[channel]: cell for channel, cell in cells.items()}
 
     def _find_leads(self, channels: Channels) -> tuple[list[Lead], dict[int, str]]:
         if channels.named:
-            return find_leads(channels.names, channels.types)
-        reasons = not_neural(channels.names, channels.types)
+            return find_leads(channels.names, channels.types, channels.others)
+        reasons = channels.others
         neural = [channel for channel in channels.labels if channel not in reasons]
         if self.grid is not None and np.prod(check_shape(self.grid)) != len(neural):
             raise ValueError(
@@ -195,9 +228,12 @@ class BipolarReref(Step):
         pairs = [(index_of(a, labels, "pairs"), index_of(c, labels, "pairs")) for a, c in listed]
         if len(set(pairs)) < len(pairs) or any(anode == cathode for anode, cathode in pairs):
             raise ValueError(f"pairs={self.pairs!r} repeats a pair, or a channel within one.")
-        if bad := [labels[c] for c in sorted(channels.bads.intersection(np.ravel(pairs)))]:
-            warnings.warn(f"The pairs with the bad channels {bad} are left out.", stacklevel=5)
-        return [pair for pair in pairs if channels.bads.isdisjoint(pair)]
+        if bad := [labels[c] for c in sorted(channels.bads.keys() & np.ravel(pairs).tolist())]:
+            warnings.warn(f"The pairs with the bad channels {bad} are left out.", stacklevel=7)
+        return [pair for pair in pairs if channels.bads.keys().isdisjoint(pair)]
+
+    def _describe(self) -> str:
+        return f"Re-referenced to {len(self.pairs_)} bipolar pairs.{_left_out(self.excluded_)}"
 
     def _stage(self, layout: Layout) -> Stage:
         return Apply(self._paired(layout), partial(bipolar, pairs=self._pairs))
@@ -220,7 +256,8 @@ class BipolarReref(Step):
             if axis in layout.coords:
                 labels[axis] = values[self._pairs].mean(axis=1)
         coords = {name: (("channel",), values) for name, values in labels.items()}
-        return replace(paired, coords={**paired.coords, **coords})
+        kept = {name: coord for name, coord in paired.coords.items() if name != "bad_reason"}
+        return replace(paired, coords=kept | coords)
 
 
 class CommonAverageReref(Step):
@@ -230,10 +267,16 @@ class CommonAverageReref(Step):
     recognised as in :class:`BipolarReref`, are in neither the mean nor the output. An absent
     channel is skipped in that trial's mean, and stays absent.
 
+    One noisy channel would add its noise to all others. So `fit` measures how far each channel
+    lies from the median of the channels, and how much that changes between samples. A channel in
+    which either is over `max_noise` times the usual stays in the output, but not in the mean.
+
     Parameters
     ----------
     per_lead : bool, default=False
         Take one mean for each strip, grid or depth electrode, as told by the channels' names.
+    max_noise : float or None, default=4
+        The limit for a channel to count in the mean. With ``None``, all good channels count.
     channels : sequence of str, optional
         Channel names, for a plain array.
     bads : sequence of str or int, optional
@@ -245,6 +288,8 @@ class CommonAverageReref(Step):
         The output's channels, by name or, for unnamed channels, by index.
     excluded_ : dict
         From each other channel to the reason.
+    noisy_ : dict
+        From each channel that is left out of the mean to how many times the usual its noise is.
 
     Examples
     --------
@@ -259,17 +304,19 @@ class CommonAverageReref(Step):
         self,
         *,
         per_lead: bool = False,
+        max_noise: float | None = 4.0,
         channels: Sequence[str] | None = None,
         bads: Sequence[Channel] | None = None,
     ) -> None:
         self.per_lead = per_lead
+        self.max_noise = max_noise
         self.channels = channels
         self.bads = bads
 
     def _fit(self, stream: Stream) -> None:
         channels = Channels.read(stream, self.channels, self.bads, "CommonAverageReref")
         groups, reasons = self._groups(channels)
-        reasons = dict.fromkeys(channels.bads, "marked bad") | reasons
+        reasons = channels.bads | reasons
         group_of: dict[int, int] = {}
         for number, group in enumerate(groups):
             good = [channel for channel in group if channel not in reasons]
@@ -287,20 +334,33 @@ class CommonAverageReref(Step):
         self._group = np.unique([group_of[c] for c in self._kept], return_inverse=True)[1]
         self.channels_ = [channels.labels[channel] for channel in self._kept]
         self.excluded_ = channels.by_label(reasons)
+        limit = np.inf if self.max_noise is None else within("max_noise", self.max_noise, 2)
+        noise = np.ones(len(self._kept))
+        if limit < np.inf:
+            sample = stream.take_channels(self._kept).sample_series()
+            for number in range(self._group.max() + 1):
+                noise[self._group == number] = relative_noise(sample[:, self._group == number])
+        self._quiet = noise <= limit
+        self.noisy_ = {self.channels_[c]: float(noise[c]) for c in np.flatnonzero(~self._quiet)}
+
+    def _describe(self) -> str:
+        mean = "each lead's average" if self.per_lead else "the common average"
+        noisy = f", without the noisy {', '.join(map(str, self.noisy_))}" if self.noisy_ else ""
+        return f"Re-referenced to {mean}{noisy}.{_left_out(self.excluded_)}"
 
     def _groups(self, channels: Channels) -> tuple[list[Iterable[int]], dict[int, str]]:
         if not self.per_lead:
-            return [range(len(channels.labels))], not_neural(channels.names, channels.types)
+            return [range(len(channels.labels))], channels.others
         if not channels.named:
             raise ValueError("per_lead=True reads the leads from names. Pass channels=[...].")
-        leads, reasons = find_leads(channels.names, channels.types)
+        leads, reasons = find_leads(channels.names, channels.types, channels.others)
         return [lead.contacts.values() for lead in leads], reasons
 
     def _add_stage(self, stream: Stream) -> Stream:
         return super()._add_stage(stream.take_channels(self._kept) if self.excluded_ else stream)
 
     def _stage(self, layout: Layout) -> Stage:
-        counted = ~bad_mask(layout)  # the data to transform may mark more than fit's did
+        counted = self._quiet & ~bad_mask(layout)  # later data may mark more than fit's did
         return Apply(layout, partial(common_average, groups=self._group, counted=counted))
 
 
@@ -309,9 +369,11 @@ def index_of(channel: Channel, labels: list[Channel], parameter: str) -> int:
     if not isinstance(channel, bool | np.bool_):
         if channel in labels:
             return labels.index(channel)
-        if isinstance(channel, int | np.integer) and isinstance(labels[0], str):
-            labels = list(range(len(labels)))
-            return index_of(channel, labels, parameter)
+        if isinstance(labels[0], str) and isinstance(channel, str):
+            if (found := match_names([channel], labels)[0]) >= 0:
+                return int(found)
+        elif isinstance(labels[0], str) and channel in range(len(labels)):
+            return int(channel)
     raise ValueError(
         f"{parameter} has {channel!r}, which is not among the n_features={len(labels)} channels "
         f"{labels}. Give their names or, counting from 0, their indices."
@@ -327,6 +389,10 @@ def summarise(excluded: dict[Channel, str]) -> str:
         f"{', '.join(names[:4])}{', ...' if names[4:] else ''} ({reason})"
         for reason, names in groups.items()
     )
+
+
+def _left_out(excluded: dict[Channel, str]) -> str:
+    return f" Left out: {summarise(excluded)}." if excluded else ""
 
 
 def bad_mask(layout: Layout) -> np.ndarray:
@@ -350,6 +416,12 @@ def _labels(layout: Layout, names: Sequence[str] | None) -> list[Channel] | None
     return given
 
 
+def known_positions(layout: Layout, labels: list[Channel]) -> dict[Channel, np.ndarray]:
+    """The (x, y, z) of each channel that has a position."""
+    placed = zip(labels, _positions(layout), strict=False)
+    return {label: position for label, position in placed if np.isfinite(position).all()}
+
+
 def _positions(layout: Layout) -> np.ndarray:
     """(channel, 3), NaN where unknown. A flat layout may give x and y alone."""
     positions = np.zeros((layout.shape[0], 3))
@@ -357,6 +429,8 @@ def _positions(layout: Layout) -> np.ndarray:
         if axis in layout.coords:
             column[:] = layout.get(axis)
     unplaced = ~positions.any(axis=1)
-    if unplaced.sum() > 1:  # zeros stand for "unknown", though one contact may be the origin
+    if (
+        unplaced.sum() > 1 or unplaced.all()
+    ):  # zeros stand for "unknown", though one contact may be the origin
         positions[unplaced] = np.nan
     return positions

@@ -72,6 +72,9 @@ class Resample(Step):
         start = (self.times_[0] - axis.tmin) * axis.sfreq
         self._interpolate = _Interpolator(start, axis.sfreq / rate, len(self.times_), axis.n)
 
+    def _describe(self) -> str:
+        return f"Resampled to {self.rate:g} Hz."
+
     def _stage(self, layout: Layout) -> Stage:
         sampler = self._interpolate
         nearest = (sampler.start + sampler.step * np.arange(sampler.n)).round().astype(int)

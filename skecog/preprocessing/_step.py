@@ -21,12 +21,23 @@ from tqdm import tqdm
 from .._fitting import whole_fit
 from .._memory import check_memory
 from .._parallel import n_threads, on_cluster, parallel_map
-from ..trials import Coords, Layout, Trials, column_names, find_absent, match_channels, read_trials
+from ..trials import (
+    ChannelKinds,
+    Coords,
+    Layout,
+    Trials,
+    column_names,
+    find_absent,
+    match_channels,
+    read_trials,
+    sample_rows,
+)
 
 _BATCH_BYTES = 2**22  # of input: a core's share of the cache, and enough to hide Python's overhead
 _EXPANSION = 6  # how many times that a stage's result may take
 _DEVICE_BATCHES, _DEVICE_THREADS = 8, 4  # a GPU needs more work per call, and holds each batch
 _CLUSTER_BATCHES = 8  # per task, to outweigh the cost of sending one
+_SAMPLE_VALUES = 2**22  # that are read to judge the channels
 _MOST_NAMED = 20  # channels in a warning
 _PROGRESS_DELAY = 3  # seconds before a progress bar appears
 
@@ -95,6 +106,13 @@ class Stream:
         """This stream with one more stage."""
         return replace(self, layout=stage.layout, stages=(*self.stages, stage))
 
+    def described(self, sentence: str) -> "Stream":
+        """This stream with one more line in ``attrs["preprocessing"]``, which reports print."""
+        if not (sentence and self.layout.labelled):
+            return self
+        text = f"{self.layout.attrs.get('preprocessing', '')}\n{sentence}".strip()
+        return replace(self, layout=with_attrs(self.layout, preprocessing=text))
+
     def take_channels(self, index: np.ndarray | slice) -> "Stream":
         """This stream with these channels alone."""
         if isinstance(index, slice):
@@ -116,6 +134,17 @@ class Stream:
                 f"{step} depends on which electrode is which, so it cannot take stacked "
                 "subjects. Apply it to each subject before stack_subjects."
             )
+
+    def kinds(self, layout: Layout) -> ChannelKinds:
+        """What each channel is, by the labels in `layout` and by its signal if that is raw."""
+        raw = layout.dims == ("channel", "time") and "preprocessing" not in layout.attrs
+        return layout.kinds(self.collect(sample_rows(len(self.trials))) if raw else None)
+
+    def sample_series(self) -> np.ndarray:
+        """Evenly spaced trials as (trial, channel, time). Rows of channels become one trial."""
+        n = max(_SAMPLE_VALUES // math.prod(self.layout.shape), 4)
+        values = self.collect(self.spaced_rows(n))
+        return values.T[None] if values.ndim == 2 else values.reshape(*values.shape[:2], -1)
 
     def measure(
         self,
@@ -211,6 +240,28 @@ def _coords_of(coords: Coords, rows: slice | np.ndarray) -> Coords:
     return {name: (dims, values[rows]) for name, (dims, values) in coords.items()}
 
 
+def with_attrs(layout: Layout, **attrs: str) -> Layout:
+    """`layout` with these attributes too."""
+    return replace(layout, attrs={**layout.attrs, **attrs})
+
+
+def check_gain(
+    gains: np.ndarray, low: np.ndarray | float, high: np.ndarray | float, step: str
+) -> None:
+    """Refuse trials of which three quarters are outside the limits that a step can work within.
+
+    `gains`, (trial, ...), are their sizes over the usual ones in fit.
+    """
+    if len(gains) < 5:  # these may all be artefacts, so only another unit is refused
+        low, high = 1 / 300, 300
+    live = np.isfinite(gains) & (gains > 0)
+    if live.any() and max((gains < low)[live].mean(), (gains > high)[live].mean()) > 0.75:
+        raise ValueError(
+            f"X is about {np.median(gains[live]):.3g} times as large as what {step} was fitted on. "
+            "Give both in the same unit and at the same gain, or fit the step to each session."
+        )
+
+
 class Step(TransformerMixin, BaseEstimator):
     """A transformer of trials. A subclass gives `_fit` and `_stage`."""
 
@@ -228,6 +279,10 @@ class Step(TransformerMixin, BaseEstimator):
     def _stage(self, layout: Layout) -> Stage:
         """What to do to trials that have `layout`. It reads fitted state, and no parameter."""
         raise NotImplementedError
+
+    def _describe(self) -> str:
+        """A sentence on what the fitted step does, for ``attrs["preprocessing"]``."""
+        return ""
 
     def _by_channel(self) -> bool:
         """Whether the fit depends on the channels, which are then put in fit's order."""
@@ -331,6 +386,7 @@ class Step(TransformerMixin, BaseEstimator):
         stream = self._check_axes(stream)
         self._fit(stream)
         self._layout, self.n_features_in_ = stream.layout, stream.layout.shape[0]
+        self._description = self._describe()
         self._stated = {name: getattr(self, name, None) for name in ("sfreq", "tmin", "channels")}
         return self._add_stage(stream)
 
@@ -350,7 +406,7 @@ class Step(TransformerMixin, BaseEstimator):
         return self._add_stage(stream)
 
     def _add_stage(self, stream: Stream) -> Stream:
-        return stream.then(self._stage(stream.layout))
+        return stream.then(self._stage(stream.layout)).described(self._description)
 
     def _check_axes(self, stream: Stream) -> Stream:
         """Refuse axes that the step cannot work on, and name those of a plain array."""

@@ -54,6 +54,11 @@ def geometric_means(coefficients: Array, spans: Spans) -> Array:
     return means.reshape(*coefficients.shape[:-1], len(spans))
 
 
+def milliseconds(start: float, stop: float) -> str:
+    """An interval in seconds, in words."""
+    return f"{round(1000 * start)} to {round(1000 * stop)} ms"
+
+
 def shifted(spans: Spans, by: int) -> Spans:
     """The spans, `by` samples later."""
     return tuple((start + by, stop + by) for start, stop in spans)
@@ -147,6 +152,9 @@ class Crop(Step):
         self._span = axis.samples(self.window, "window")
         self.times_ = axis.times[self._span]
 
+    def _describe(self) -> str:
+        return f"Cropped to {milliseconds(*self.times_[[0, -1]])}."
+
     def _stage(self, layout: Layout) -> Stage:
         return Cut(layout.take(layout.dims[-1], self._span), self._span)
 
@@ -222,6 +230,12 @@ class WindowAverage(Step):
         starts = step * np.arange(math.floor((axis.n + 0.01 - width) / step) + 1)
         bounds = np.ceil(np.column_stack([starts, starts + width]) - 0.01) - [0, 1]
         return (axis.tmin + bounds / axis.sfreq).tolist()
+
+    def _describe(self) -> str:
+        first, last = (milliseconds(*window) for window in self.windows_[[0, -1]])
+        if len(self.windows_) == 1:
+            return f"Averaged over {first}."
+        return f"Averaged in {len(self.windows_)} windows, the first {first} and the last {last}."
 
     def _stage(self, layout: Layout) -> Stage:
         coords: dict[str, object] = {

@@ -4,9 +4,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import pdist
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
 
-from skecog import BipolarReref, as_trials
+from skecog import Batched, BipolarReref, as_trials
 from skecog.plotting import MontageDisplay
+from skecog.preprocessing import FindBadChannels
 
 NAMES = [f"G{n}" for n in range(1, 25)] + ["S1", "S2", "S3", r"$\EKG$"]
 
@@ -46,3 +48,19 @@ def test_explicit_pairs_on_given_axes():
 def test_needs_a_fitted_step():
     with pytest.raises(NotFittedError):
         MontageDisplay.from_estimator(BipolarReref())
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_bad_channels_are_shown_with_their_reasons(paired):
+    X = np.random.default_rng(0).normal(size=(6, 28, 200))
+    X[:, 2], X[:, 9] = 0, 20 * X[:, 9]
+    steps = FindBadChannels(), BipolarReref(grid=(4, 6)) if paired else "passthrough"
+    chain = Batched(make_pipeline(*steps)).fit(as_trials(X, sfreq=200, tmin=0, channels=NAMES))
+    display = MontageDisplay.from_estimator(chain)
+    display.figure_.canvas.draw()
+    legend = display.ax_.get_legend()
+    assert [text.get_text() for text in legend.texts] == ["flat", "noisy"]
+    colours = [patch.get_facecolor() for patch in legend.get_patches()]
+    assert_allclose(display.contacts_.get_facecolors()[[2, 9]], colours)
+    assert "G3 (flat: constant)\nG10 (noisy: " in display.ax_.get_xlabel()
+    assert len(display.lines_.get_segments()) == 18 * paired

@@ -1,3 +1,5 @@
+import warnings
+
 import mne
 import numpy as np
 import pandas as pd
@@ -21,18 +23,18 @@ def labelled(x, **labels):
 def test_decibels_and_z_scores_equal_mne():
     x = rng.rayleigh(size=(4, 3, 2, 1001))
     expected = 10 * mne.baseline.rescale(x, TIMES, (-0.5, -0.201), "logratio")
-    assert_allclose(se.BaselineDB(**TIMING).fit_transform(x), expected, atol=1e-12)
+    assert_allclose(se.BaselineDB(mode="trial", **TIMING).fit_transform(x), expected, atol=1e-12)
     expected = mne.baseline.rescale(x, TIMES, (-0.5, -0.2), "zscore")
     assert_allclose(se.BaselineZScore(**TIMING).fit_transform(x), expected, atol=1e-12)
 
 
-def test_mean_log_has_no_bias():
+def test_the_default_baseline_has_no_bias():
     x = rng.rayleigh(size=(200, 1001))
     logs = 10 * np.log10(x)
-    decibels = se.BaselineDB(mode="mean-log", **TIMING).fit_transform(x)
+    decibels = se.BaselineDB(**TIMING).fit_transform(x)
     assert_allclose(decibels, logs - logs[:, :300].mean(axis=1, keepdims=True), atol=1e-12)
     assert abs(decibels.mean()) < 0.03
-    assert se.BaselineDB(**TIMING).fit_transform(x).mean() < -0.6
+    assert se.BaselineDB(mode="trial", **TIMING).fit_transform(x).mean() < -0.6
 
 
 def test_a_pooled_baseline_is_learned_and_matched_by_name():
@@ -170,3 +172,52 @@ def test_flatten_names_its_columns_and_matches_channels():
     assert_allclose(table, rows)
     assert list(table) == list(chain.get_feature_names_out())
     assert list(table)[:3] == ["a|10Hz|0.05s", "a|45.1Hz|0.05s", "b|10Hz|0.05s"]
+
+
+def response_read(baseline, freqs):
+    """The decibels read of a tenfold rise in power at the onset, which is 5 dB of amplitude."""
+    times = np.arange(-600, 600) / 200
+    x = np.random.default_rng(0).normal(size=(1500, 1, 1200)) * np.where(times < 0, 1, 10**0.5)
+    steps = se.MorletAmplitude(freqs), se.BaselineDB(baseline), se.WindowAverage([(1, 2)])
+    trials = se.as_trials(x.astype("f4"), sfreq=200, tmin=-3)
+    return se.Batched(make_pipeline(*steps)).fit_transform(trials).mean(("trial", "channel"))
+
+
+def test_a_response_that_leaks_into_the_baseline_is_marked_with_the_safe_end():
+    with pytest.warns(UserWarning, match=r"4 to 10 Hz.*ends by -0\.281 s"):
+        read = response_read((-0.4, 0), [4, 10, 70])
+    assert_array_equal(read.baseline_leak, [True, True, False])
+    assert_array_equal(read.edge[:, 0], read.baseline_leak)
+    assert_array_equal(read[:, 0] < 4.7, read.baseline_leak)
+    with warnings.catch_warnings(action="error"):
+        read = response_read((-0.7, -0.281), [4, 10, 70])
+    assert not read.edge.any()
+    assert_allclose(read, 5, atol=0.25)
+
+
+def test_the_default_chain_marks_only_its_slowest_wavelets_and_says_what_it_did():
+    trials = labelled(rng.normal(size=(4, 3, 1001)), stimulus=[1, 2, 1, 2])
+    steps = se.NotchFilter(50), se.MorletAmplitude(), se.BaselineDB(), se.WindowAverage()
+    with warnings.catch_warnings(action="error"):
+        responses = se.average_repeats(se.Batched(make_pipeline(*steps)).fit_transform(trials))
+    assert 2 < responses.freq[responses.baseline_leak].max() < 4
+    assert_allclose(responses.wavelet_sd, np.geomspace(3, 14, 30) / (2 * np.pi * responses.freq))
+    assert responses.attrs == make_pipeline(*steps).fit_transform(trials).attrs
+    assert responses.units == "dB of amplitude"
+    lines = responses.preprocessing.splitlines()
+    assert [line.split()[0] for line in lines] == ["Notch", "Amplitudes", "Decibels,", "Averaged"]
+    assert "preprocessing" not in trials.attrs
+    bands = se.BandAverage({"slow": (1, 10), "fast": (20, 90)}).fit_transform(responses)
+    assert_array_equal(bands.baseline_leak, [True, False])
+    assert bands.wavelet_sd[0] == responses.wavelet_sd[0]
+
+
+@pytest.mark.parametrize(("gain", "n"), [(2, 20), (0.5, 20), (1e-6, 1)])
+def test_a_pooled_baseline_refuses_another_gain(gain, n):
+    trials = labelled(rng.normal(size=(20, 3, 1001)))
+    steps = se.MorletAmplitude([20, 80]), se.BaselineDB(mode="pooled"), se.WindowAverage()
+    chain = se.Batched(make_pipeline(*steps)).fit(trials)
+    shift = chain.transform(1.1 * trials) - chain.transform(trials)
+    assert_allclose(shift, 10 * np.log10(1.1))
+    with pytest.raises(ValueError, match="same unit and at the same gain"):
+        chain.transform(gain * trials[:n])

@@ -19,6 +19,7 @@ X = rng.normal(size=(11, 4, 300)) + np.sin(2 * np.pi * 60 * np.arange(300) / 250
 LABELS = {"sfreq": 250, "tmin": -0.5, "channels": ["A1", "A2", "A3", "A4"], "stimulus": range(11)}
 TRIALS = se.as_trials(X, **LABELS)
 FREQS = [3, 20, 80]
+pytestmark = pytest.mark.filterwarnings("ignore:The wavelets of")
 CHAINS = [
     [
         se.NotchFilter(),
@@ -36,7 +37,7 @@ CHAINS = [
     ],
     [
         se.MorletAmplitude(FREQS),
-        se.BaselineDB(mode="mean-log"),
+        se.BaselineDB(),
         se.BaselineZScore((0.5, 0.6)),
         se.Crop((0, 0.1)),
     ],
@@ -65,6 +66,16 @@ CHAINS = [
         se.BaselineDB(),
         se.Crop((0.3, 0.4)),
     ],
+    [
+        se.preprocessing.FindBadChannels(),
+        se.CommonAverageReref(),
+        se.MorletAmplitude(FREQS),
+        se.Crop((-0.48, 0.6)),
+        se.BaselineDB((-0.4, -0.3), mode="trial"),
+        se.Crop((0.1, 0.5)),
+        se.WindowAverage(width=0.1, step=0.013),
+    ],
+    [se.MorletAmplitude(FREQS), se.BaselineDB(mode="pooled"), se.WindowAverage()],
     [se.RejectArtifacts(), se.Crop((0, 0.3)), se.MorletAmplitude(FREQS)],
 ]
 

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist, squareform
 
 from benchmarks import recordings
 from skecog import BipolarReref, as_trials, stack_subjects
+from skecog.preprocessing import grid_cells
 
 
 def named(names, **labels):
@@ -132,6 +134,50 @@ def test_leads_and_contacts_without_positions(unknown):
     assert pairs([*names, "S1", "S2", "S3"], **positions) == expected
 
 
+def sources_at(places, **labels):
+    """Contacts T1, T2, ... at these places, each of which also picks up its neighbours' sources."""
+    mixing = np.exp(-squareform(pdist(places)) / 0.7)
+    signal = mixing @ np.random.default_rng(0).normal(size=(10, len(places), 400)).cumsum(axis=2)
+    names = [f"T{n + 1}" for n in range(len(places))]
+    return as_trials(signal, sfreq=400, tmin=0, channels=names, **labels)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (2, 4), (3, 3), (2, 6), (3, 5)])
+def test_a_small_grid_is_known_by_its_signals(shape):
+    trials = sources_at(np.argwhere(np.ones(shape)))
+    with pytest.raises(ValueError, match=rf"Lead 'T'.*{re.escape(str(shape))} grid.*Pass grid="):
+        BipolarReref(bads=["T1"]).fit(trials)
+    numbers = range(1, trials.shape[1] + 1)
+    assert BipolarReref(grid=shape).fit(trials).pairs_ == within_rows(numbers, shape[1], "T")
+
+
+@pytest.mark.parametrize("size", [6, 8, 12, 16])
+def test_a_depth_lead_needs_no_argument_though_contacts_share_sources(size):
+    trials = sources_at(np.arange(size)[:, None])
+    assert len(BipolarReref().fit(trials).pairs_) == size - 1
+    shared = np.random.default_rng(1).normal(size=(10, 4, 400)).cumsum(axis=2)
+    assert len(BipolarReref().fit(trials + shared[:, np.arange(size) % 4]).pairs_) == size - 1
+
+
+def test_a_lead_is_not_dropped_for_its_name_and_other_spellings_are_understood():
+    assert len(pairs("HL1,HL2,HR1,HR2,HR3,HR")) == 3
+    step = BipolarReref([("g01", "G2"), ("G2", "G3")], bads=["g 3"])
+    with pytest.warns(UserWarning, match="G3"):
+        step.fit(named("EEG G1-Ref,EEG G2-Ref,EEG G3-Ref"))
+    assert step.pairs_ == [("EEG G1-Ref", "EEG G2-Ref")]
+
+
+@pytest.mark.parametrize("shape", [(4, 8), {"g": (4, 8)}])
+def test_sites_are_placed_by_the_rule_that_pairs_them(shape):
+    trials = named([*grid_of(4, 8)[0], "S1", "S2"], bad=["G2"])
+    step = BipolarReref(grid=shape).fit(trials)
+    cells = grid_cells(step.transform(trials)[0, :, 0], shape)
+    assert cells.tolist() == [*(list(step.cells_[anode]) for anode, _ in step.pairs_[:-1]), [5, 0]]
+    assert grid_cells(trials[0, :, 0], shape)[[8, 31]].tolist() == [[1, 0], [3, 7]]
+    with pytest.raises(ValueError, match="does not fit the pairs"):
+        grid_cells(step.transform(trials)[0, :, 0], {"G": (8, 4)})
+
+
 def test_a_bare_shape_is_not_stretched_over_a_second_grid():
     names = grid_of(8, 8)[0] + grid_of(4, 5, "T")[0]
     with pytest.raises(ValueError, match="Lead 'T'"):
@@ -203,6 +249,9 @@ def test_clinical_ecog():
         assert list(step.excluded_) == ["EKGL", "EKGR"]
     with pytest.raises(ValueError, match="Lead 'C'"):
         BipolarReref().fit(bare)
+    corner = bare.sel(channel=[f"C{8 * row + n}" for row in range(4, 8) for n in range(5, 9)])
+    with pytest.raises(ValueError, match=r"\(4, 4\) grid"):
+        BipolarReref().fit(corner.assign_coords(channel=[f"T{n}" for n in range(1, 17)]))
 
 
 def test_every_patient_of_the_bids_tables(data_dir):

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
+from skecog.preprocessing import band_edges, band_masks
 
 
 def noise(*shape, seed=0):
@@ -54,6 +55,22 @@ def test_common_average_skips_absent_and_newly_bad_channels():
         out[:2].drop_vars("bad"), (trials - trials[:, :3].mean("channel"))[:2]
     )
     assert out[2].isnull().all()  # one good channel has nothing to be compared with
+
+
+@pytest.mark.parametrize("fault", ["large", "fast", "now and then"])
+def test_a_noisy_channel_stays_out_of_the_common_average(fault):
+    X = noise(20, 12, 300).cumsum(axis=2) + 300 * noise(20, 1, 300, seed=1)  # a noisy reference
+    size = {"large": 500, "fast": 5, "now and then": 100 * (np.arange(20) % 5 == 0)[:, None]}
+    X[:, 3] += size[fault] * noise(20, 300, seed=2)
+    step = se.CommonAverageReref()
+    assert_allclose(step.fit_transform(X), X - np.delete(X, 3, 1).mean(1, keepdims=True), atol=1e-9)
+    assert list(step.noisy_) == [3]
+    everyone = step.set_params(max_noise=None).fit_transform(X)
+    assert_allclose(everyone, X - X.mean(1, keepdims=True), atol=1e-9)
+
+
+def test_a_noisy_channel_is_found_among_rows_of_samples():
+    assert list(se.CommonAverageReref().fit(noise(500, 5) * [1, 1, 30, 1, 1]).noisy_) == [2]
 
 
 @pytest.mark.parametrize(
@@ -161,6 +178,25 @@ def test_bands_decode_orientation_in_v1(data_dir):
     assert shuffled < 0.3
 
 
+@given(st.lists(st.sampled_from([2, 4, 8, 13, 20.5, 30, 70, 150, 200]), min_size=1, unique=True))
+def test_the_usual_bands_share_out_the_frequencies_that_they_reach(freqs):
+    masks, edges = band_masks(freqs), band_edges(freqs)
+    assert_array_equal(sum(masks.values(), np.zeros(len(freqs))), [4 <= f <= 150 for f in freqs])
+    for name, (low, high) in edges.items():
+        held = np.array(freqs)[masks[name]]
+        assert min(freqs) <= low <= held.min() <= held.max() <= high <= max(freqs)
+
+
+def test_gamma_is_the_fields_unless_the_thesis_is_asked_for():
+    assert_array_equal(band_masks([5, 20, 45])["gamma"], [False, False, True])
+    assert_array_equal(band_masks([5, 20, 45], "thesis")["gamma"], [False, True, False])
+    assert list(se.BandAverage(freqs=[5, 20, 45]).fit(noise(2, 3)).bands_) == [
+        "theta",
+        "beta",
+        "gamma",
+    ]
+
+
 def test_band_average_of_a_fourier_spectrum():
     freqs, power = signal.welch(noise(3, 2, 1000), 200, nperseg=100)
     out = se.BandAverage([(8, 12)], freqs=2.0).fit_transform(power)
@@ -193,6 +229,43 @@ def test_artefact_limits_come_from_fit_and_follow_names():
     out = step.transform((trials * [[10], [1]]).isel(channel=[1, 0]))
     assert out.sel(channel="a").isnull().all()
     assert out.sel(channel="b").notnull().all()
+
+
+def rejected(step, trials):
+    return np.argwhere(step.transform(trials).isnull().any("time").values).tolist()
+
+
+@pytest.mark.parametrize(("repeats", "induced"), [(2, False), (5, False), (4, True)])
+def test_what_repeats_with_its_stimulus_is_no_artefact(repeats, induced):
+    stimulus = np.tile(np.arange(40), repeats)
+    X = noise(len(stimulus), 2, 400)
+    wave = 4 * noise(len(X), 60, seed=1) if induced else 14 * np.hanning(60)
+    X[:, 0, 200:260] += np.isin(stimulus, [0, 1, 38])[:, None] * wave
+    X[9, 0, 30], X[1, 0, 30], X[0, 1, 99] = 14, 80, 14
+    trials, step = labelled(X, stimulus=stimulus), se.RejectArtifacts()
+    if repeats > 2:  # an artefact in one of two repeats leaves nothing that repeats
+        assert rejected(step.fit(trials), trials) == [[0, 1], [1, 0], [9, 0]]
+    assert rejected(step.fit(trials), trials[stimulus != 1]) == [[0, 1], [8, 0]]
+    assert rejected(step.fit(trials[stimulus < 30]), trials[stimulus >= 30]) == []
+
+
+def test_artefacts_that_happen_to_share_a_stimulus_are_still_rejected():
+    X, rng = noise(2000, 1, 200), np.random.default_rng(1)
+    hit = np.flatnonzero(rng.random(2000) < 0.1)
+    X[hit, 0, rng.integers(200, size=len(hit))] = 30
+    trials = labelled(X, stimulus=np.arange(2000) // 2)
+    step = se.RejectArtifacts().fit(trials)
+    assert len(rejected(step, trials[hit].drop_vars("stimulus")[:4])) == 4
+    assert 0.95 * len(hit) <= len(rejected(step, trials)) <= len(hit)
+
+
+@pytest.mark.parametrize(("gain", "n"), [(3, 30), (0.01, 30), (1e6, 1)])
+def test_artefact_limits_refuse_another_gain(gain, n):
+    trials = labelled(noise(30, 2, 100))
+    step = se.RejectArtifacts().fit(trials)
+    assert rejected(step, 20 * trials[:1]) == [[0, 0], [0, 1]]
+    with pytest.raises(ValueError, match="same unit and at the same gain"):
+        step.transform(gain * trials[:n])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_array_equal
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
 
@@ -52,3 +57,63 @@ def test_labels_in_other_forms_are_read_or_refused():
     assert se.as_trials(X[..., 0], bad=np.array(mask, object)).bad.values.tolist() == mask
     with pytest.raises(ValueError, match="Pass bad="):
         se.as_trials(TRIALS, bads="A1")
+
+
+def test_flatten_never_reads_a_bad_channel():
+    flatten = se.Flatten().fit(se.as_trials(TRIALS, bad=["A1"]))
+    assert flatten.excluded_ == {"A1": "marked bad"}
+    assert flatten.get_feature_names_out()[0] == "A2|-0.5s"
+    for trials in (TRIALS, TRIALS[:, [2, 1]], X):
+        assert_array_equal(flatten.transform(trials), X[:, 1:].reshape(4, -1))
+    with pytest.raises(ValueError, match=r"\['A3'\] bad"):
+        flatten.transform(se.as_trials(TRIALS, bad=["A3"]))
+    both = se.stack_subjects({"A": TRIALS, "B": TRIALS})
+    both = both.assign_coords(bad=(both.subject == "B") & (both.electrode == "A3"))
+    rows = se.Flatten().fit_transform(both).values
+    assert_array_equal(np.isnan(rows).sum(axis=1), [0] * 4 + [200] * 4)
+
+
+def test_an_unnamed_trigger_reaches_no_table_and_no_reference():
+    x = np.random.default_rng(0).normal(size=(20, 4, 200))
+    x[:, 1] = np.outer(np.arange(20) % 2 + 1, np.arange(200) // 20 == 5)
+    for step in (se.Flatten(), se.CommonAverageReref()):
+        with pytest.warns(UserWarning, match="triggers"):
+            assert list(step.fit(x).excluded_) == [1]
+
+
+@pytest.mark.parametrize(
+    "setting", [{"transform_output": "pandas"}, {"enable_metadata_routing": True}]
+)
+def test_scikit_learns_global_settings_change_no_score(setting):
+    y, groups = np.arange(24) % 2, np.arange(24) // 4
+    x = np.random.default_rng(0).normal(size=(24, 4, 200)) * (1 + y[:, None, None])
+    inner = se.MorletAmplitude([20]), FunctionTransformer(np.log), se.WindowAverage([(0, 0.3)])
+    steps = se.CommonAverageReref(), se.Batched(make_pipeline(*inner)), se.Flatten()
+    model, trials = make_pipeline(*steps, RidgeClassifier()), se.as_trials(x, sfreq=200, tmin=-0.5)
+    expected = cross_val_score(model, trials, y, cv=GroupKFold(3), groups=groups)
+    given = (
+        {"params": {"groups": groups}}
+        if "enable_metadata_routing" in setting
+        else {"groups": groups}
+    )
+    with sklearn.config_context(**setting):
+        assert_array_equal(cross_val_score(model, trials, y, cv=GroupKFold(3), **given), expected)
+    assert expected.mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("step", "change"),
+    [
+        (se.BandpassFilter(5, 40), {"high": 10}),
+        (se.NotchFilter(50), {"width": 9}),
+        (se.BaselineDB(), {"mode": "pooled"}),
+        (se.Crop((0, 0.1)), {"window": (0, 0.2)}),
+    ],
+)
+def test_fitted_state_follows_neither_later_parameters_nor_a_failed_refit(step, change):
+    trials = abs(TRIALS)
+    expected = step.fit_transform(trials)
+    assert_array_equal(step.set_params(**change).transform(trials), expected)
+    with pytest.raises(ValueError, match="NaN"):
+        step.fit(trials.where(trials < 2)[..., :150])
+    assert_array_equal(step.transform(trials), expected)

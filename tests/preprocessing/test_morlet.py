@@ -152,7 +152,8 @@ def test_a_baseline_at_the_edge_fakes_no_response(exponent):
 
 @pytest.mark.usefixtures("data_dir")
 def test_the_gamma_peak_of_macaque_v1():
-    steps = se.MorletAmplitude(), se.BaselineDB((-0.5, -0.1)), se.WindowAverage([(0.25, 0.75)])
+    baseline = se.BaselineDB((-0.5, -0.1), mode="trial")
+    steps = se.MorletAmplitude(), baseline, se.WindowAverage([(0.25, 0.75)])
     decibels = se.Batched(make_pipeline(*steps)).fit_transform(recordings.macaque_v1_lfp().trials)
     spectrum = decibels.mean(("trial", "channel", "window"))
     assert float(spectrum.idxmax()) == pytest.approx(45.1, abs=0.1)

@@ -45,6 +45,30 @@ def test_the_line_frequency_is_found_and_its_harmonics_removed(freq, n_times):
     assert notch.freq_ == freq
 
 
+@pytest.mark.parametrize("freq", [None, 50])
+def test_by_default_just_the_harmonics_with_a_peak_are_removed(freq):
+    shape = (40, 30, 1000)
+    x = rng.normal(size=shape) + hum(50, shape, 1000) + 0.3 * hum(350, shape, 1000)
+    x[:, 7] += 0.4 * hum(200, (40, 1000), 1000)  # which the average over channels would hide
+    notch = se.NotchFilter(freq, sfreq=1000)
+    assert notch.fit_transform(x).std(axis=(0, 2)).max() < 1.01
+    assert notch.freqs_.tolist() == [50, 200, 350]
+    assert notch.set_params(n_harmonics=1).fit(x).freqs_.tolist() == [50]
+
+
+def test_harmonics_are_found_where_the_amplifier_removed_the_mains():
+    x = rng.normal(size=(30, 4, 500)) + hum(180, (30, 4, 500))
+    notch = se.NotchFilter(sfreq=500).fit(x)
+    assert (notch.freq_, notch.freqs_.tolist()) == (60, [180])
+
+
+def test_the_ends_of_a_long_signal_do_not_ring_though_the_mains_drifts():
+    times = np.arange(100_000) / 500
+    phase = 2 * np.pi * 50 * times + 8 * np.sin(times / 50)  # by up to 0.025 Hz
+    notch = se.NotchFilter(50, n_harmonics=3, sfreq=500)
+    assert np.abs(notch.fit_transform([np.sin(phase + 1) + np.sin(3 * phase) / 3])).max() < 0.1
+
+
 def test_a_stated_line_frequency_is_used_and_two_are_refused():
     trials = se.as_trials(hum(50, (5, 2, 500)), sfreq=500, tmin=0, line_freq=60)
     assert se.NotchFilter().fit(trials).freq_ == 60
@@ -76,6 +100,6 @@ def test_bad_parameters_are_named(bad):
 def test_on_real_recordings():
     assert encoding.notch_error_db() < -20
     assert encoding.notch_error_db(n_harmonics=3) < -20
-    assert se.NotchFilter().fit(recordings.clinical_ecog()).freq_ == 60
+    assert {60, 180, 300} < set(se.NotchFilter().fit(recordings.clinical_ecog()).freqs_)
     with pytest.warns(UserWarning, match="filters nothing"):
         se.NotchFilter().fit(recordings.macaque_v1_lfp().trials)

@@ -1,4 +1,3 @@
-
 import cloudpickle
 import joblib
 import numpy as np
@@ -38,6 +37,6 @@ def test_a_task_carries_only_its_own_trials(cluster, monkeypatch):
 
     monkeypatch.setattr(joblib, "delayed", measure)
     with joblib.parallel_config(backend="dask"):
-        se.Batched(se.NotchFilter(50), batch_size=4).fit_transform(TRIALS)
+        se.Batched(se.NotchFilter(50, n_harmonics=1), batch_size=4).fit_transform(TRIALS)
     assert len(sizes) == 12
     assert max(sizes) < X.nbytes / 8
