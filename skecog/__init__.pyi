@@ -33,6 +33,7 @@ from .preprocessing import Batched as Batched
 from .preprocessing import BipolarReref as BipolarReref
 from .preprocessing import CommonAverageReref as CommonAverageReref
 from .preprocessing import Crop as Crop
+from .preprocessing import FindBadChannels as FindBadChannels
 from .preprocessing import Flatten as Flatten
 from .preprocessing import MorletAmplitude as MorletAmplitude
 from .preprocessing import NotchFilter as NotchFilter
