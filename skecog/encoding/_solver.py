@@ -123,14 +123,15 @@ class RidgeSolver:
             return Decomposition(X[rows], stimuli[rows], merge, standardize, device)
 
         self.decomposition = whole = decompose(slice(None))
-        self._device = device
+        self._n_jobs = None if device is None else 1  # a device runs one task at a time
         self.alphas = _default_alphas(whole) if given is None else given
         self._folds: list[_Fold] = []
         if not isinstance(self.cv, str):
-            self._folds = [
-                _Fold(X, train, test, decompose(train), whole, self.alphas)
-                for train, test in self.cv
-            ]
+            self._folds = thread_map(
+                lambda fold: _Fold(X, *fold, decompose(fold[0]), whole, self.alphas),
+                self.cv,
+                self._n_jobs,
+            )
         elif given is None:
             self.alphas = self.alphas[_leave_enough_freedom(whole, self.alphas)]
         elif cv is None and not _leave_enough_freedom(whole, given).all():
@@ -164,7 +165,7 @@ class RidgeSolver:
             choice[block], error[block] = errors.argmin(axis=0), errors.min(axis=0)
             weights[:, block] = z * _columns(kept, choice[block])
 
-        thread_map(solve_block, _blocks(n_targets), None if self._device is None else 1)
+        thread_map(solve_block, _blocks(n_targets), self._n_jobs)
         return RidgeFit(self, Y, weights, choice, mean, error)
 
     def project(self, X: np.ndarray) -> Array:
@@ -593,7 +594,9 @@ def _rarely_active(X: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _eigenvectors(gram: Array) -> tuple[np.ndarray, Array]:
     """The eigenvalues that rounding leaves distinct from 0, rising, and their vectors."""
-    if isinstance(gram, np.ndarray):  # NumPy would widen float32, and take twice as long
+    # NumPy widens float32, which doubles the time. SciPy does not, but it has its own threads,
+    # which compete with NumPy's for a tenth of a second. That pays only for a large matrix.
+    if isinstance(gram, np.ndarray) and len(gram) > 800:
         values, vectors = scipy.linalg.eigh(gram.T, driver="evd", overwrite_a=True)
     else:
         values, vectors = namespace(gram).linalg.eigh(gram)
