@@ -1,19 +1,12 @@
-"""Re-referencing and the everyday steps, beside MNE and SciPy.
-
-With one trial, each side is set up beforehand, as in a brain-computer interface.
-"""
+"""Re-referencing and the everyday steps, beside MNE and SciPy."""
 
 import mne
 import numpy as np
 from scipy import signal, stats
-from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
 
-from ..harness import DENSE, HEADSET, THESIS, Case, relative_error
+from ..harness import THESIS, Case, relative_error
 from .signals import Recording, cold, either_n_jobs
 
 TMIN = -0.5  # a sample at every rate here, so that Resample's times are SciPy's
@@ -65,20 +58,6 @@ def resample(r, up, down):
     return Case(f"Resample by {up}/{down}", r.name, ours, peers, difference, 5e-3)
 
 
-def bands(r):
-    freqs, edges = np.geomspace(4, 100, 20), [(4, 12), (13, 30), (31, 100)]
-    times = r.times[::10]
-    power = np.abs(r.array[:, :, None, ::10]) * freqs.astype(r.array.dtype)[:, None]
-    tfr = mne.time_frequency.EpochsTFRArray(r.epochs().info, power, times, freqs)
-    X = power if r.rate else se.as_trials(power, sfreq=r.sfreq / 10, tmin=r.tmin, freqs=freqs)
-
-    def by_mne():
-        return np.stack([tfr.get_data(fmin=a, fmax=b).mean(axis=2) for a, b in edges], axis=2)
-
-    step = se.BandAverage(edges, freqs=freqs if r.rate else None)
-    return Case("BandAverage", r.name, cold(step, X), {"MNE": by_mne})
-
-
 def artifacts(r):
     def by_scipy():
         logs = np.log(np.ptp(r.array, axis=2))
@@ -95,37 +74,24 @@ def artifacts(r):
     return Case("RejectArtifacts", r.name, ours, {"SciPy": by_scipy}, difference)
 
 
-def grid_search(r):
-    y = np.arange(len(r.array)) % 2
-    sos = signal.butter(4, (15, 45), "bandpass", fs=r.sfreq, output="sos")
+def bad_channels(n_trials, form):
+    """Beside MNE's local outlier factor. Both should find the two channels that are made noisy."""
+    r = Recording(THESIS, n_trials, "float64", form, tmin=TMIN)
+    r.array[:, [5, 70]] *= 8
+    X = r.epochs() if form == "Epochs" else r.X
+    raw = mne.io.RawArray(np.hstack(r.array), r.epochs().info)
 
-    def by_scipy(x):
-        filtered = signal.sosfiltfilt(sos, x - x.mean(axis=1, keepdims=True))
-        return signal.resample_poly(filtered, 1, 2, axis=-1)
+    def difference(ours, theirs):
+        return len({int(channel) for channel in ours} ^ {int(channel) for channel in theirs})
 
-    def search(steps, X):
-        middle = FunctionTransformer(lambda x: np.asarray(x)[..., 80:112].reshape(len(x), -1))
-        model = make_pipeline(*steps, middle, RidgeClassifier())
-        grid = {"ridgeclassifier__alpha": [10, 1e3]}
-        return GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, y).decision_function(X)
-
-    ours = [se.CommonAverageReref(), se.BandpassFilter(15, 45), se.Resample(r.sfreq / 2)]
-    peer = {"SciPy": lambda: search([FunctionTransformer(by_scipy)], r.array)}
-    return Case("Cleaning in GridSearchCV", r.name, lambda: search(ours, r.X), peer, tolerance=1e-3)
+    peer = {"MNE": lambda: mne.preprocessing.find_bad_channels_lof(raw)}
+    step = se.FindBadChannels(**r.rate)
+    return Case("FindBadChannels", r.name, lambda: step.fit(X).bads_, peer, difference)
 
 
 def cases(quick):
-    forms = [(THESIS, 40, "float32", "labelled"), (HEADSET, 200, "float64", "Epochs")]
-    if not quick:
-        forms += [
-            (THESIS, 1, "float32", "labelled"),
-            (THESIS, 400, "float32", "labelled"),
-            (HEADSET, 1, "float64", "array"),
-            (HEADSET, 2000, "float32", "array"),
-            (DENSE, 8, "float64", "array"),
-        ]
-    for form in forms:
-        r = Recording(*form, tmin=TMIN)
+    for n_trials in [40] if quick else [40, 400]:
+        r = Recording(THESIS, n_trials, tmin=TMIN)
         yield from references(r)
-        yield from (bandpass(r), resample(r, 1, 4), resample(r, 3, 4), bands(r), artifacts(r))
-    yield grid_search(Recording(HEADSET, 2000, tmin=TMIN))
+        yield from (bandpass(r), resample(r, 1, 4), artifacts(r))
+        yield from (bad_channels(n_trials, form) for form in ("array", "labelled", "Epochs"))

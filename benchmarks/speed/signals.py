@@ -5,10 +5,7 @@ from functools import partial
 import mne
 import numpy as np
 from scipy import fft, signal
-from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
 from skecog.preprocessing._morlet import prepare_wavelets
@@ -57,7 +54,7 @@ class Recording:
         return se.Batched(
             make_pipeline(
                 se.MorletAmplitude(self.freqs, self.cycles, **self.rate),
-                se.BaselineDB(**self.timing),
+                se.BaselineDB(mode="trial", **self.timing),
                 se.WindowAverage(**self.timing),
             ),
             verbose=False,
@@ -115,7 +112,7 @@ def morlet(r, target):
 
 
 def notch(r):
-    step = se.NotchFilter(50, **r.rate)
+    step = se.NotchFilter(50, n_harmonics=1, **r.rate)
     iir = {"order": 3, "ftype": "butter", "output": "sos"}
 
     def mne_notch(n_jobs):
@@ -133,19 +130,8 @@ def notch(r):
         middle = slice(len(r.times) // 3, -len(r.times) // 3)
         return float((np.asarray(ours) - theirs)[..., middle].std() / theirs.std())
 
-    for name, peers, target in [
-        ("MNE", either_n_jobs(mne_notch), 2),
-        ("SciPy", {"SciPy": scipy_notch}, 1),
-    ]:
-        yield Case(
-            f"NotchFilter, beside {name}",
-            r.name,
-            lambda: step.fit_transform(r.X),
-            peers,
-            difference,
-            0.05,
-            target,
-        )
+    peers = either_n_jobs(mne_notch) | {"SciPy": scipy_notch}
+    return Case("NotchFilter", r.name, cold(step, r.X), peers, difference, 0.05)
 
 
 def on_device(r):
@@ -186,61 +172,26 @@ def on_device(r):
     yield Case(CHAIN, r.name, cold(steps, r.X), peers(windows), mean_gap, 0.01, 2)
 
 
-def grid_search(r):
-    y = np.arange(len(r.array)) % 2
-
-    def search(features, X):
-        model = make_pipeline(features, se.Flatten(), RidgeClassifier())
-        grid = {"ridgeclassifier__alpha": [1, 1e3]}
-        return GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, y)
-
-    peers = either_n_jobs(
-        lambda n: search(FunctionTransformer(lambda x: r.mne_spectral(x, n)), r.array)
-    )
-
-    def difference(ours, theirs):
-        features = ours.best_estimator_[:-1].transform(r.X)
-        return mean_gap(features, theirs.best_estimator_[:-1].transform(r.array))
-
-    name = "The chain in GridSearchCV"
-    return Case(name, r.name, lambda: search(r.spectral(), r.X), peers, difference, 0.01, 10)
-
-
-def recordings(quick):
-    """One trial, a small study and ten times that, in each shape, type and form."""
-    forms = [(THESIS, 4, "float32", "labelled"), (HEADSET, 100, "float64", "array")]
-    if not quick:
-        forms = [
-            (THESIS, 1, "float32", "labelled"),
-            (THESIS, 4, "float32", "labelled"),
-            (THESIS, 40, "float32", "labelled"),
-            (THESIS, 12, "float64", "Epochs"),
-            (HEADSET, 1, "float64", "array"),
-            (HEADSET, 200, "float64", "Epochs"),
-            (HEADSET, 2000, "float32", "array"),
-            (HEADSET, 2000, "float64", "labelled"),
-            (DENSE, 1, "float64", "Epochs"),
-            (DENSE, 2, "float32", "array"),
-            (DENSE, 2, "float64", "labelled"),
-        ]
-    return (Recording(*form) for form in forms)
-
-
 def cases(quick):
     if harness.DEVICE:
         for shape, n_trials in [(THESIS, 100), (HEADSET, 4000), (DENSE, 4)]:
             yield from on_device(Recording(shape, n_trials // 4 if quick else n_trials))
         return
-    for r in recordings(quick):
-        single = len(r.array) == 1
-        yield chain(r, 1 if single else 10)
-        yield morlet(r, 1 if single else 5)
-        yield from notch(r)
-    yield grid_search(Recording(HEADSET, 100 if quick else 400))
+    yield chain(Recording(THESIS, 1), 1)  # one trial's latency
+    forms = [(THESIS, 4, "float32", "labelled")]
     if not quick:
-        yield grid_search(Recording(THESIS, 12))
+        forms += [
+            (THESIS, 40, "float32", "labelled"),
+            (THESIS, 12, "float64", "Epochs"),
+            (HEADSET, 2000, "float32", "array"),
+            (DENSE, 2, "float32", "array"),
+        ]
+    for form in forms:
+        r = Recording(*form)
+        yield from (chain(r, 10), morlet(r, 5))
+    yield notch(Recording(THESIS, 40))
+    if not quick:
         # The worst case: short wavelets are broad in frequency, which leaves little to skip.
-        for dtype in ("float32", "float64"):
-            shape = ("64 ch x 610 Hz x 2 s, 70-150 Hz", 64, 610.35, 2.0)
-            r = Recording(shape, 20, dtype, wavelets=(np.geomspace(70, 150, 8), 7))
-            yield from (chain(r, 10), morlet(r, 5))
+        shape = ("64 ch x 610 Hz x 2 s, 70-150 Hz", 64, 610.35, 2.0)
+        r = Recording(shape, 20, "float64", wavelets=(np.geomspace(70, 150, 8), 7))
+        yield from (chain(r, 10), morlet(r, 5))

@@ -137,7 +137,7 @@ class _BaselineStep(Step):
                 "baseline_leak and edge mark them. A baseline that ends by "
                 f"{-_SAFE_DISTANCE * sds.max():.3f} s would be safe for all of them, and for each, "
                 f"one that ends {_SAFE_DISTANCE} times its wavelet_sd before the onset.",
-                stacklevel=6,
+                stacklevel=7,
             )
 
     def _leaks(self, layout: Layout) -> np.ndarray | None:

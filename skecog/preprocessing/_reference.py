@@ -46,11 +46,9 @@ def relative_noise(series: np.ndarray) -> np.ndarray:
     live = centred.any(axis=2, keepdims=True)  # neither absent nor flat
     # What all channels share, such as the reference and the mains, would hide their own noise.
     own = (centred - np.median(centred, axis=1, keepdims=True)) * live
-    ratios = []
+    ratios, n_live = [], np.maximum(live.sum(axis=(0, 2)), 1)
     for part in (own, np.diff(own)):
-        power = np.vecdot(part, part).sum(axis=0, dtype=float) / np.maximum(
-            live.sum(axis=(0, 2)), 1
-        )
+        power = np.vecdot(part, part).sum(axis=0, dtype=float) / n_live
         ratios.append(power / np.median(power[power > 0]) if power.any() else power)
     return np.sqrt(np.max(ratios, axis=0))
 
@@ -83,25 +81,17 @@ class Channels:
                 f"{step} needs two or more channels, but X has {layout.describe()} after trial "
                 f"(n_features={layout.shape[0]})."
             )
-        given, types = _labels(layout, names), layout.get("channel_type")
+        given, stated = _labels(layout, names), layout.get("channel_type")
         labels = list(range(size)) if given is None else given
+        types = [t if isinstance(t, str) else "" for t in np.broadcast_to(stated, size)]
         kinds = stream.kinds(layout if given is None else layout.named(given))
         others = {c: why for c, why in kinds.reasons.items() if kinds.kinds[c] != "bad"}
         listed = [] if bads is None else [bads] if isinstance(bads, str) else bads
-        marked = [
-            *np.flatnonzero(kinds.kinds == "bad"),
-            *(index_of(b, labels, "bads") for b in listed),
-        ]
-        reasons = layout.get("bad_reason")
-        return cls(
-            labels,
-            given is not None,
-            [""] * size
-            if types is None
-            else [t if isinstance(t, str) else "" for t in np.ravel(types)],
-            {int(c): (reasons is not None and str(reasons[c])) or "marked bad" for c in marked},
-            others,
-        )
+        marked = np.flatnonzero(kinds.kinds == "bad").tolist()
+        marked += [index_of(bad, labels, "bads") for bad in listed]
+        found = np.broadcast_to(layout.get("bad_reason"), size).tolist()  # by FindBadChannels
+        reasons = {channel: found[channel] or "marked bad" for channel in marked}
+        return cls(labels, given is not None, types, reasons, others)
 
     @property
     def names(self) -> list[str]:

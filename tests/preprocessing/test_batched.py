@@ -67,7 +67,7 @@ CHAINS = [
         se.Crop((0.3, 0.4)),
     ],
     [
-        se.preprocessing.FindBadChannels(),
+        se.FindBadChannels(),
         se.CommonAverageReref(),
         se.MorletAmplitude(FREQS),
         se.Crop((-0.48, 0.6)),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 import skecog as se
-from benchmarks import encoding, recordings
+from benchmarks import recordings, signals
 
 rng = np.random.default_rng(0)
 
@@ -98,8 +98,8 @@ def test_bad_parameters_are_named(bad):
 
 @pytest.mark.usefixtures("data_dir")
 def test_on_real_recordings():
-    assert encoding.notch_error_db() < -20
-    assert encoding.notch_error_db(n_harmonics=3) < -20
+    assert signals.notch_error_db() < -20
+    assert signals.notch_error_db(n_harmonics=3) < -20
     assert {60, 180, 300} < set(se.NotchFilter().fit(recordings.clinical_ecog()).freqs_)
     with pytest.warns(UserWarning, match="filters nothing"):
         se.NotchFilter().fit(recordings.macaque_v1_lfp().trials)
