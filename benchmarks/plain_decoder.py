@@ -103,20 +103,22 @@ class PlainPredictor:
     """Predicts with the weights and statistics of a fitted `decoder`."""
 
     def __init__(self, decoder) -> None:
-        tables = {name: torch.from_numpy(t[1:]) for name, t in decoder.scaling_.tables.items()}
-        self.features = PlainFeatures(decoder.trial_axes_[0][0], tables)
-        self.whitener = torch.from_numpy(decoder.scaling_.whiteners[0]["signals"])
-        self.network = PlainNetwork(decoder.n_features_in_, *decoder.input_shape_, 2).eval()
+        state = decoder._get_state()
+        given = state["input"]
+        tables = {name: torch.from_numpy(t[1:]) for name, t in given["statistics"].items()}
+        self.features = PlainFeatures(given["sizes"][1], tables)
+        self.whitener = torch.from_numpy(given["whiteners"][0]["signals"])
+        self.network = PlainNetwork(given["sizes"][0], *state["network_input_shape"], 2).eval()
         weights = nn.utils.parameters_to_vector(decoder.net_.module_.parameters())
         nn.utils.vector_to_parameters(weights.float(), self.network.parameters())
         self.weight, self.offset, self.coefs = 1.0, np.zeros(2), {}
-        for model in decoder.linear_path_.subjects.values():
-            self.weight = model.network_weight
-            self.offset = model.frequencies - self.weight * decoder.frequencies_
-            for view, linear in model.linear.items():
-                self.offset = self.offset + linear.intercept
-                if linear.coef.any():
-                    self.coefs[view] = torch.from_numpy(linear.coef).flatten(1).T
+        for model in state["linear"]["subjects"] if state["linear"] else ():
+            share, self.weight = state["blend"][0]
+            self.offset = model["log_priors"] - self.weight * given["log_priors"]
+            for view, linear in model["views"].items():
+                self.offset = self.offset + share * linear["intercept"]
+                if linear["coef"].any():
+                    self.coefs[view] = share * torch.from_numpy(linear["coef"]).flatten(1).T
 
     @torch.inference_mode()
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
@@ -125,8 +127,10 @@ class PlainPredictor:
 
     def logits(self, x: Tensor) -> Tensor:
         signals, views = self.features.signals(x), {}
-        for name in {"waveform", "power", *self.coefs}:
+        for name in {*self.coefs, *(("waveform", "power") if self.weight else ())}:
             own = (self.whitener @ signals[:, :, 0])[:, :, None] if "local" in name else signals
             views[name] = self.features.view(name, own)
-        logits = self.weight * self.network(torch.cat([views["waveform"], views["power"]], 2))
+        logits = torch.zeros(len(x), 2)
+        if self.weight:
+            logits = self.weight * self.network(torch.cat([views["waveform"], views["power"]], 2))
         return sum((views[name].flatten(1) @ coef for name, coef in self.coefs.items()), logits)

@@ -1,6 +1,6 @@
-"""Classify trials of subjects whose electrodes differ."""
+"""Classify trials of subjects whose electrodes differ. Only `SetDecoder` loads torch."""
 
-from ._per_subject import PerSubject
-from ._set_decoder import SetDecoder
+import lazy_loader
 
-__all__ = ["PerSubject", "SetDecoder"]
+# The names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

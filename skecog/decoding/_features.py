@@ -1,4 +1,7 @@
-"""Describe each channel by its waveform and its band power, scaled robustly per electrode."""
+"""Describe each channel by its waveform and its band power, scaled robustly per electrode.
+
+Each such description is called a view, and has the shape ``(trial, channel, freq, time)``.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,211 +11,224 @@ from functools import lru_cache
 import numpy as np
 import scipy.fft
 
-from .._parallel import blas_threads, thread_map
-from ._covariance import MAX_CHANNELS, inverse_root, shrink
-from ._roster import SHARED, Batch, Source
+from ..trials import Layout, Trials, check_unit, sample_rows, usual_magnitude
+from ._empirical_bayes import MAX_CHANNELS, inverse_root, shrink
+from ._subjects import SHARED, UNSEEN, Batch, Reader, sample
 
 # "damped" is the waveform divided by its variance, so that trials with artefacts count less.
-# "local power" is the power after decorrelating the channels, which removes what they share.
-VIEWS = ("waveform", "damped", "power", "local power")
+# "local_power" is the power after decorrelating the channels, which removes what they share.
+VIEWS = ("waveform", "damped", "power", "local_power")
 
 _MAX_BINS, _MAX_FEATURES = 64, 320
 _WINDOWS = 7  # each a quarter of the trial, overlapping by half
 _LIMIT = 4  # robust standard deviations
 _SAMPLE_VALUES, _SAMPLE_TRIALS = 2**22, 32
-_CACHED_VALUES = 2**17  # what stays in the processor's cache
 
-# Returns the statistic called `name`, of shape (channel, ...): either `measure(values)`, or the
-# value stored in fitting. One description of the steps thus serves both.
-Statistic = Callable[[str, Callable[[np.ndarray], np.ndarray], np.ndarray], np.ndarray]
+Tables = dict[str, np.ndarray]
+Measure = Callable[[np.ndarray], np.ndarray]
+# Gives the statistic of this name for each channel: in fit it is measured on the values and
+# stored, and later it is looked up. So one description of the steps serves both.
+Statistic = Callable[[str, Measure, np.ndarray], np.ndarray]
 
 
 def views_for(shape: tuple[int, int]) -> tuple[str, ...]:
-    """The views that make sense for channels of ``(features, time)``."""
+    """The views that make sense for channels of ``(freq, time)``."""
     if shape[0] == 1 and shape[1] >= 32:
         return VIEWS
     return VIEWS[:2] if math.prod(shape) >= 8 else VIEWS[:1]
 
 
-@dataclass
+def channel_views(shape: tuple[int, int]) -> tuple[str, ...]:
+    """The plain waveform and power, which mean the same on every electrode."""
+    return views_for(shape)[::2]
+
+
+@dataclass(frozen=True)
 class Scaling:
-    """Statistics of every electrode, and how each subject's electrodes covary.
+    """What fit measured of every electrode and subject."""
 
-    Row 0 of each of `tables` serves unseen electrodes. `whiteners` has, for each subject and
-    view, the inverse square root of the channels' covariance.
-    """
-
-    tables: dict[str, np.ndarray]
-    whiteners: list[dict[str, np.ndarray]]
+    tables: Tables  # statistics by electrode number; row 0 serves unseen electrodes
+    whiteners: list[Tables]  # by subject and view: the inverse root of the channels' covariance
+    magnitudes: dict[int, tuple[float, float]]  # by subject: the usual range of a trial's size
 
     @classmethod
-    def shared(cls, source: Source, views: tuple[str, ...]) -> "Scaling":
-        """Measure all channels as if they were one electrode, in the network's views."""
-        batch = _sample(source, np.arange(len(source)))
-        values = batch.values[batch.present if batch.present.any() else ~batch.present][:, None]
-        return cls(_measure(values, np.ones((len(values), 1), bool), views[::2])[0], [])
+    def learn(cls, reader: Reader) -> "Scaling":
+        """Measure the electrodes of the roster, and then all channels as if they were one."""
+        rows = _sample(reader, np.arange(len(reader)))
+        parts = [reader.read(own) for own in reader.by_subject(rows).values()]
+        own = cls({}, [], {UNSEEN: usual_magnitude(_readable(reader, rows), slice(None))}).extend(
+            reader
+        )
+        shared = _measure(*_as_one_electrode(parts), channel_views(reader.shape))[0]
+        for name in own.tables.keys() & shared.keys():
+            own.tables[name][SHARED] = shared[name][0]
+        own.tables.update({name: shared[name] for name in shared.keys() - own.tables.keys()})
+        return own
 
-    def extend(self, source: Source, views: tuple[str, ...]) -> "Scaling":
-        """Add the electrodes of the roster's subjects that have not been measured yet."""
-        tables, whiteners = [self.tables], list(self.whiteners)
-        for subject in range(len(whiteners), len(source.roster.subjects)):
-            batch = _sample(source, np.flatnonzero(source.subjects == subject))
-            own = _measure(*batch.arrange(subject, source.roster.numbers(subject))[:2], views)
-            tables.append(own[0])
-            whiteners.append(own[1])
-        # The other views serve known electrodes alone, so their row 0 is blank.
-        tables[0] = {name: np.zeros_like(rows[:1]) for name, rows in tables[-1].items()} | tables[0]
-        joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-        return Scaling(joined, whiteners)
+    def extend(self, reader: Reader) -> "Scaling":
+        """Add the subjects of the roster that have not been measured yet."""
+        tables, whiteners, magnitudes = self.tables, list(self.whiteners), dict(self.magnitudes)
+        for subject in range(len(whiteners), len(reader.roster.subjects)):
+            rows = np.flatnonzero(reader.subjects == subject)
+            batch = reader.read(_sample(reader, rows)).arrange(reader.roster.numbers(subject))
+            magnitudes[subject] = usual_magnitude(_readable(reader, rows), slice(None))
+            own, whitener = _measure(batch.values, batch.present, views_for(reader.shape))
+            tables = {
+                name: np.concatenate([tables.get(name, np.zeros_like(new[:1])), new])
+                for name, new in own.items()
+            }
+            whiteners.append(whitener)
+        return Scaling(tables, whiteners, magnitudes)
 
-    def relative_sizes(self, batch: Batch) -> np.ndarray:
-        """Each trial's magnitude over that of the training trials. Empty trials are left out."""
-        offset, gain = (self.tables[name][batch.electrode][..., 0] for name in ("offset", "gain"))
-        found = (np.abs(batch.values).mean(axis=3) * gain).sum(axis=(1, 2))
-        expected = ((np.abs(offset) * gain + 1) * batch.present[..., None]).sum(axis=(1, 2))
-        return found[found > 0] / expected[found > 0]
+    def features(self, reader: Reader, rows: np.ndarray) -> "Features":
+        """The views of the trials `rows`, which are one subject's."""
+        return Features(self, reader.read(rows))
+
+    def check_unit(self, reader: Reader, estimator: str, rows: np.ndarray | None = None) -> None:
+        """Refuse trials whose values are far larger or smaller than their subject's in fit."""
+        for subject, own in reader.by_subject(rows).items():
+            check_unit(_readable(reader, own), slice(None), self.magnitudes[subject], estimator)
 
 
 class Features:
-    """The views of a batch as ``(trial, channel, freq, time)``, each computed once."""
+    """The views of a batch, each computed when it is first needed."""
 
     def __init__(self, scaling: Scaling, batch: Batch) -> None:
         self.scaling, self.batch = scaling, batch
-        self._views: dict[str, np.ndarray] = {}
+        self.signals = _standardise(batch.values, batch.present, self._stored(batch))
 
-    def signals(self) -> np.ndarray:
-        """The values in robust standard deviations."""
-        return self._once(
-            "signals", lambda: _standardise(*self.batch[:2], self._stored(self.batch))
-        )
-
-    def anonymous(self, trials: np.ndarray | bool) -> "Features":
-        """The views as they are if these trials' electrodes are unknown."""
-        electrode = np.where(np.reshape(trials, (-1, 1)), SHARED, self.batch.electrode)
-        if (electrode == self.batch.electrode).all():
-            return self
-        return Features(self.scaling, self.batch._replace(electrode=electrode))
+    def anonymous(self) -> "Features":
+        """The views as they are if the electrodes are unknown."""
+        unknown = np.full_like(self.batch.electrodes[:1], SHARED)
+        return Features(self.scaling, self.batch._replace(electrodes=unknown))
 
     def of_channels(self, view: str) -> np.ndarray:
-        """A view that describes each channel on its own."""
-        is_power, batch = view.endswith("power"), self.batch
-        values = self.signals() if is_power else self._once("bins", lambda: _bin(self.signals()))
-        return self._once(view, lambda: _view(view, values, batch.present, self._stored(batch), {}))
+        """A view that describes each channel on its own, in the batch's order."""
+        return _view(view, self.signals, self.batch.present, self._stored(self.batch), {})
 
-    def of_subject(self, view: str, subject: int, numbers: np.ndarray) -> np.ndarray:
-        """The subject's trials and electrodes `numbers`, with absent ones filled in from others."""
-        whiteners, joint = self.scaling.whiteners[subject], view == "local power"
-        values = self.signals() if joint else self.of_channels(view)
-        own = self.batch._replace(values=values).arrange(subject, numbers)
-        x = _view(view, *own[:2], self._stored(own), whiteners) if joint else own.values
-        return _impute(x, own.present, whiteners.get(view))
-
-    def _once(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        if name not in self._views:  # not cached_property, whose lock all threads would share
-            self._views[name] = compute()
-        return self._views[name]
+    def of_subject(self, views: tuple[str, ...], numbers: np.ndarray) -> Tables:
+        """Views as (trial, electrode, feature), with absent electrodes filled in from others."""
+        own = self.batch._replace(values=self.signals).arrange(numbers)
+        whiteners, found = self.scaling.whiteners[own.subject], {}
+        for view in views:
+            x = _view(view, own.values, own.present, self._stored(own), whiteners)
+            found[view] = _impute(x, own.present, whiteners.get(view)).reshape(*x.shape[:2], -1)
+        return found
 
     def _stored(self, batch: Batch) -> Statistic:
-        # Trials mostly share their electrodes, and then one row of each statistic serves them all.
-        alike = (batch.electrode == batch.electrode[0]).all()
-        electrode = batch.electrode[:1] if alike else batch.electrode
-        return lambda name, *_: self.scaling.tables[name][electrode]
+        tables = self.scaling.tables
+        return lambda name, *_: tables[name][batch.electrodes]
 
 
-def _sample(source: Source, rows: np.ndarray) -> Batch:
-    size = _SAMPLE_VALUES // math.prod(source.trials.layout.shape)
-    with blas_threads(1):  # its threads would go on spinning, and stall those that follow
-        return source.read(source.sample(rows, max(size, _SAMPLE_TRIALS)))
+def view_axes(view: str, layout: Layout, shape: tuple[int, int]) -> Tables:
+    """The centres along a view's two axes: in hertz and seconds, or else counted in samples."""
+    last = layout.dims[-1]
+    times = layout.get(last) if last not in ("channel", "freq") else None
+    freqs = layout.get("freq")
+    freqs, times = (
+        at if at is not None and at.dtype.kind in "fiu" and at.shape == (n,) else np.arange(n)
+        for at, n in zip((freqs, times), shape, strict=True)
+    )
+    if not view.endswith("power"):
+        by_freq, by_time = _bin_matrices(*shape)
+        return {"freq": freqs @ by_freq, "time": times @ by_time}
+    starts, length, bands = _windows(shape[1])
+    step = (times[-1] - times[0]) / (len(times) - 1)
+    hertz = np.fft.rfftfreq(scipy.fft.next_fast_len(length, real=True), step)
+    centres = (times[starts] + times[starts + length - 1]) / 2
+    return {"freq": hertz @ bands / bands.sum(axis=0), "window": centres}
+
+
+def _sample(reader: Reader, rows: np.ndarray) -> np.ndarray:
+    size = _SAMPLE_VALUES // math.prod(reader.trials.layout.shape)
+    return sample(rows, max(size, _SAMPLE_TRIALS))
+
+
+def _readable(reader: Reader, rows: np.ndarray) -> Trials:
+    """A few of the trials `rows`, with NaN in the channels that are not read."""
+    rows = rows[sample_rows(len(rows))]
+    values = reader.trials.read(rows)
+    values[~reader.present[rows]] = np.nan
+    return Trials(values, reader.trials.layout, {})
+
+
+def _as_one_electrode(parts: list[Batch]) -> tuple[np.ndarray, np.ndarray]:
+    values = np.concatenate([part.values[part.present] for part in parts])[:, None]
+    return values, np.ones((len(values), 1), bool)
+
+
+def _present_only(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """For each electrode, its present trials over and over, so that statistics need no mask."""
+    if present.all():
+        return values
+    turns = np.arange(len(present))[:, None] % np.maximum(present.sum(axis=0), 1)
+    trials = np.take_along_axis(np.argsort(~present, axis=0, kind="stable"), turns, axis=0)
+    return values[trials, np.arange(present.shape[1])]
 
 
 def _measure(
     values: np.ndarray, present: np.ndarray, views: tuple[str, ...]
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    n, n_channels = present.shape
-    # For each electrode, its present trials over and over: statistics then need no mask.
-    turns = np.arange(n)[:, None] % np.maximum(present.sum(axis=0), 1)
-    donors = np.take_along_axis(np.argsort(~present, axis=0, kind="stable"), turns, axis=0)
-    table: dict[str, np.ndarray] = {}
+) -> tuple[Tables, Tables]:
+    """The statistics of each channel, and the whiteners of their views."""
+    tables, whiteners = {}, {}
 
-    def statistic(name: str, measure: Callable, values: np.ndarray) -> np.ndarray:
-        filled = values if present.all() else values[donors, np.arange(n_channels)]
-        table[name] = measure(filled).astype(np.float32)
-        return table[name]
+    def statistic(name: str, measure: Measure, values: np.ndarray) -> np.ndarray:
+        tables[name] = measure(_present_only(values, present)).astype(np.float32)
+        return tables[name]
 
-    signals = _standardise(values, present, statistic)
-    whiteners: dict[str, np.ndarray] = {}
-
-    def measure(view: str) -> None:
-        if view == "local power" and n_channels <= MAX_CHANNELS:
-            # Differences in time, so that the slowest drifts do not decide for all bands.
-            whiteners["signals"] = _whitener(np.diff(signals))
-        values = signals if view.endswith("power") else _bin(signals)
-        features = _view(view, values, present, statistic, whiteners)
-        if n_channels <= MAX_CHANNELS:
+    signals, whiten = _standardise(values, present, statistic), present.shape[1] <= MAX_CHANNELS
+    if whiten and "local_power" in views:
+        # Of differences in time, so that the slowest drifts do not decide for all bands.
+        whiteners["signals"] = _whitener(np.diff(signals))
+    for view in views:
+        features = _view(view, signals, present, statistic, whiteners)
+        if whiten:
             whiteners[view] = _whitener(features)
-
-    list(thread_map(measure, views[::-1]))  # the slowest first
-    return dict(sorted(table.items())), dict(sorted(whiteners.items()))
+    return tables, whiteners
 
 
 def _standardise(values: np.ndarray, present: np.ndarray, statistic: Statistic) -> np.ndarray:
-    values = values - statistic("offset", _offset, values)
+    values = values - statistic("offset", lambda v: np.median(v, (0, 3))[..., None], values)
     values *= statistic("gain", lambda v: _inverse(_spread(v)), values) * present[..., None, None]
     return values
 
 
 def _view(
-    view: str,
-    signals: np.ndarray,
-    present: np.ndarray,
-    statistic: Statistic,
-    whiteners: dict[str, np.ndarray],
+    view: str, signals: np.ndarray, present: np.ndarray, statistic: Statistic, whiteners: Tables
 ) -> np.ndarray:
-    """`signals` come binned for the waveforms, and at their full rate for the powers."""
+    """Compute a view of standardised `signals`, and then centre, clamp and scale it."""
 
-    def own(name: str, measure: Callable, values: np.ndarray) -> np.ndarray:
+    def own(name: str, measure: Measure, values: np.ndarray) -> np.ndarray:
         return statistic(f"{view} {name}", measure, values)
 
-    if view == "local power" and "signals" in whiteners:
+    if view == "local_power" and "signals" in whiteners:
         filled = _impute(signals.copy(), present, whiteners["signals"])
         signals = (whiteners["signals"] @ filled[:, :, 0])[:, :, None]
     if view.endswith("power"):
         power = _band_power(signals[:, :, 0])
-        x = np.log(np.add(power, own("floor", _floor, power), order="C"))
+        x = np.log(power + own("floor", _floor, power))
     else:
-        x = signals.copy()
-    x -= own("median", _median, x)
+        x = _bin(signals)
+    x -= own("median", lambda v: np.median(v, axis=0), x)
     if view == "damped":
         variance = np.square(x).mean(axis=(2, 3), keepdims=True)
         x /= 1 + variance * own("precision", lambda v: _inverse(_typical(v)), variance)
     limit = own("limit", _limit, x)
-    np.maximum(np.minimum(x, limit, out=x), -limit, out=x)
+    np.clip(x, -limit, limit, out=x)
     x -= own("mean", lambda v: v.mean(axis=0), x)
     x *= own("gain", lambda v: _inverse(v.std(axis=(0, 3))[..., None]), x)
     x[~present] = 0
     return x
 
 
-def _median(values: np.ndarray, axis: int = 0) -> np.ndarray:
-    """By sorting, which is vectorised and several times as fast as NumPy's own median."""
-    n = values.shape[axis]
-    return np.sort(values, axis).take([(n - 1) // 2, n // 2], axis).mean(axis)
-
-
-def _offset(values: np.ndarray) -> np.ndarray:
-    return _median(np.moveaxis(values, 0, 2).reshape(*values.shape[1:3], -1), axis=2)[..., None]
-
-
 def _spread(centred: np.ndarray) -> np.ndarray:
     """The standard deviation from mean absolute values, which sparse counts do not make 0."""
-    parts = np.array_split(centred, min(math.ceil(centred.size / _CACHED_VALUES), len(centred)))
-    total = sum(np.abs(part).sum(axis=3, keepdims=True).sum(axis=0, dtype=float) for part in parts)
-    return 1.25 * np.divide(total, len(centred) * centred.shape[3])
+    return 1.25 * np.abs(centred).mean(axis=3, keepdims=True).mean(axis=0, dtype=float)
 
 
 def _typical(sizes: np.ndarray) -> np.ndarray:
     """The median over trials, kept above 0 where most trials are empty."""
-    return np.maximum(_median(sizes), 0.1 * sizes.mean(axis=0))
+    return np.maximum(np.median(sizes, axis=0), 0.1 * sizes.mean(axis=0))
 
 
 def _floor(power: np.ndarray) -> np.ndarray:
@@ -233,46 +249,46 @@ def _inverse(scale: np.ndarray) -> np.ndarray:
 
 def _bin(signals: np.ndarray) -> np.ndarray:
     """Average neighbours in frequency and in time, down to a few hundred values."""
-    if signals.shape[2] > _MAX_BINS:
-        signals = _bin_matrix(signals.shape[2], _MAX_BINS).T @ signals
-    matrix = _bin_matrix(signals.shape[3], min(_MAX_BINS, _MAX_FEATURES // signals.shape[2]))
-    return (signals.reshape(-1, len(matrix)) @ matrix).reshape(*signals.shape[:3], -1)
+    by_freq, by_time = _bin_matrices(*signals.shape[2:])
+    binned = (signals.reshape(-1, len(by_time)) @ by_time).reshape(*signals.shape[:3], -1)
+    return by_freq.T @ binned if len(by_freq) > _MAX_BINS else binned
 
 
 @lru_cache(maxsize=8)
-def _bin_matrix(n: int, most: int) -> np.ndarray:
-    """Weights of `n` samples in at most `most` equal bins; a sample on an edge is shared."""
-    edges = np.linspace(0, n, math.ceil(n / math.ceil(n / most)) + 1)
-    starts = np.arange(n)[:, None]
-    overlap = np.minimum(starts + 1, edges[1:]) - np.maximum(starts, edges[:-1])
-    return (overlap.clip(0) / edges[1]).astype(np.float32)
+def _bin_matrices(n_freqs: int, n_times: int) -> tuple[np.ndarray, np.ndarray]:
+    def weights(n: int, most: int) -> np.ndarray:
+        """Of `n` samples in at most `most` equal bins. A sample on an edge is shared."""
+        edges = np.linspace(0, n, math.ceil(n / math.ceil(n / most)) + 1)
+        starts = np.arange(n)[:, None]
+        overlap = np.minimum(starts + 1, edges[1:]) - np.maximum(starts, edges[:-1])
+        return (overlap.clip(0) / edges[1]).astype(np.float32)
+
+    by_freq = weights(n_freqs, _MAX_BINS)
+    return by_freq, weights(n_times, min(_MAX_BINS, _MAX_FEATURES // by_freq.shape[1]))
 
 
 def _band_power(signals: np.ndarray) -> np.ndarray:
     """Power in half-octave bands and overlapping windows: ``(trial, channel, band, window)``."""
-    length = signals.shape[-1] // 4
-    starts = np.linspace(0, signals.shape[-1] - length, _WINDOWS).round().astype(int)
-    n_fft, taper = scipy.fft.next_fast_len(length, real=True), np.hanning(length + 2)[1:-1]
-    series, bands = signals.reshape(-1, signals.shape[-1]), _band_matrix(n_fft // 2 + 1)
-    views = np.lib.stride_tricks.sliding_window_view(series, length, axis=-1)
-    power = np.empty((len(series) * _WINDOWS, bands.shape[1]), signals.dtype)
-    step = max(_CACHED_VALUES // (length * _WINDOWS), 1)
-    for first in range(0, len(series), step):
-        windows = views[np.arange(len(series))[first : first + step, None], starts]
-        windows = windows.reshape(-1, length)
-        windows -= (windows @ np.ones(length, windows.dtype) / length)[:, None]
-        windows *= taper.astype(windows.dtype)
-        parts = scipy.fft.rfft(windows, n_fft).view(windows.dtype)
-        power[first * _WINDOWS :][: len(parts)] = np.square(parts, out=parts) @ bands
-    return power.reshape(*signals.shape[:2], _WINDOWS, -1).mT
+    starts, length, bands = _windows(signals.shape[-1])
+    series, taper = signals.reshape(-1, signals.shape[-1]), np.hanning(length + 2)[1:-1]
+    power = np.empty((len(series), bands.shape[1], _WINDOWS), signals.dtype)
+    for i, start in enumerate(starts):
+        window = series[:, start : start + length]
+        window = (window - window.mean(axis=1, keepdims=True)) * taper.astype(signals.dtype)
+        spectrum = scipy.fft.rfft(window, scipy.fft.next_fast_len(length, real=True))
+        power[..., i] = (np.square(spectrum.real) + np.square(spectrum.imag)) @ bands
+    return power.reshape(*signals.shape[:2], *power.shape[1:])
 
 
 @lru_cache(maxsize=8)
-def _band_matrix(n_freqs: int) -> np.ndarray:
-    """Which band each real and imaginary part belongs to. 0 Hz belongs to none."""
-    starts = np.unique(np.round(2 ** np.arange(0, np.log2(n_freqs - 1) - 0.25, 0.5)))
-    band = np.searchsorted(starts, np.arange(n_freqs), side="right") - 1
-    return (band.repeat(2)[:, None] == np.arange(len(starts))).astype(np.float32)
+def _windows(n_times: int) -> tuple[np.ndarray, int, np.ndarray]:
+    """The windows' starts and length, and which band each frequency is in. 0 Hz is in none."""
+    length = n_times // 4
+    n_freqs = scipy.fft.next_fast_len(length, real=True) // 2 + 1
+    lowest = np.unique(np.round(2 ** np.arange(0, np.log2(n_freqs - 1) - 0.25, 0.5)))
+    band = np.searchsorted(lowest, np.arange(n_freqs), side="right") - 1
+    starts = np.linspace(0, n_times - length, _WINDOWS).round().astype(int)
+    return starts, length, (band[:, None] == np.arange(len(lowest))).astype(np.float32)
 
 
 def _whitener(centred: np.ndarray) -> np.ndarray:
@@ -286,12 +302,13 @@ def _impute(values: np.ndarray, present: np.ndarray, whitener: np.ndarray | None
 
     A linear model cancels shared noise across channels, and a zero would let that noise through.
     """
-    if whitener is None:
+    if whitener is None or present.all():
         return values
-    for trial in np.flatnonzero(~present.all(axis=1)):
-        absent = ~present[trial]
+    patterns, codes = np.unique(~present, axis=0, return_inverse=True)
+    for code, absent in enumerate(patterns):
+        trials = np.flatnonzero(codes.ravel() == code)
         precision = whitener[absent].astype(float) @ whitener
-        pull = precision @ values[trial].reshape(len(absent), -1)
-        filled = -np.linalg.solve(precision[:, absent], pull)
-        values[trial, absent] = filled.reshape(-1, *values.shape[2:])
+        regression = -np.linalg.solve(precision[:, absent], precision)
+        filled = regression @ values[trials].reshape(len(trials), len(absent), -1)
+        values[np.ix_(trials, absent)] = filled.reshape(len(trials), -1, *values.shape[2:])
     return values

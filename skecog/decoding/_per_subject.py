@@ -1,18 +1,23 @@
 """One estimator for each subject."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from .._fitting import whole_fit
 from ..trials import Layout, Trials, match_channels, read_trials, trial_coord, unwrap
+from ._subjects import UNSEEN, Names, Roster, numbered
+
+Part = tuple[Any, Any, Any, Any]  # a subject, its rows, its trials, and what its clone returned
 
 
 def _inner_has(method: str) -> Any:
@@ -20,7 +25,9 @@ def _inner_has(method: str) -> Any:
 
 
 class PerSubject(MetaEstimatorMixin, BaseEstimator):
-    """Fit one clone of an estimator to each subject: the baseline for a joint decoder.
+    """Fit one clone of an estimator to each subject.
+
+    With a classifier, this is the baseline for a joint decoder.
 
     Each clone gets its subject's trials as they were before `stack_subjects`: without padding,
     and with their channel names. Trials without a ``subject`` coordinate are one subject's.
@@ -49,7 +56,8 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
-    def fit(self, X: Any, y: Any) -> Self:
+    @whole_fit
+    def fit(self, X: Any, y: ArrayLike) -> Self:
         """Fit each subject's clone.
 
         Parameters
@@ -129,7 +137,7 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("The subjects showed different classes in fit. Use predict_proba.")
         return self._gather(X, lambda estimator, own: estimator.decision_function(own))
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: ArrayLike) -> float:
         """Accuracy over all trials, or R^2 for a regressor.
 
         Parameters
@@ -151,36 +159,41 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
         """The most features that any clone takes."""
         return max(estimator.n_features_in_ for estimator in self.estimators_.values())
 
-    def _gather(self, X: Any, apply: Any) -> np.ndarray:
+    def _apply(self, X: Any, apply: Callable[[Any, Any], Any]) -> list[Part]:
         check_is_fitted(self)
-        X, outputs, order = unwrap(X), [], []
+        parts = []
         for label, rows, own in _subjects(X):
             subject = self._recognise(label, own)
             if (names := self.channels_[subject]) and (given := _channels(own)) and names != given:
                 fitted, found = (Layout(("channel",), (len(n),)).named(n) for n in (names, given))
                 own = own.isel(channel=match_channels(fitted, found))
-            outputs.append(np.asarray(apply(self.estimators_[subject], own)))
-            order.append(rows)
+            parts.append((label, rows, own, apply(self.estimators_[subject], own)))
+        return parts
+
+    def _gather(self, X: Any, apply: Callable[[Any, Any], Any]) -> np.ndarray:
+        _, rows, _, outputs = zip(*self._apply(unwrap(X), apply), strict=True)
         if len(outputs) == 1:
-            return outputs[0]
-        return np.concatenate(outputs)[np.argsort(np.concatenate(order))]
+            return np.asarray(outputs[0])
+        return np.concatenate(outputs)[np.argsort(np.concatenate(rows))]
 
     def _recognise(self, label: Any, own: Any) -> Any:
-        """The fitted subject of these trials: by name, or else the only one with their channels."""
+        """The fitted subject of these trials: by name, or else by their channels."""
         known = list(self.estimators_)
         if label in known:
             return label
-        if label is None or known == [None]:
-            given = set(_channels(own) or map(str, range(np.shape(own)[1])))
-            fitting = [s for s in known if len(known) == 1 or set(self.channels_[s] or ()) == given]
-            if len(fitting) == 1:
-                return fitting[0]
+        if len(known) == 1 and None in (label, known[0]):
+            return known[0]
+        if label is None and all(self.channels_.values()):
+            roster = Roster(list(map(str, known)), list(self.channels_.values()))
+            names = _channels(own) or numbered(np.shape(own)[1])
+            if (found := roster.identify(None, names, np.ones(len(names), bool))[0]) != UNSEEN:
+                return known[found]
         raise ValueError(
             f"X has subject={label!r}, but fit saw {known}. Name one of these with "
             "as_trials(X, subject=...); for new subjects, use SetDecoder."
         )
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.estimator_type, tags.input_tags = inner.estimator_type, inner.input_tags
         tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
@@ -207,6 +220,6 @@ def _subjects(X: Any) -> Iterator[tuple[Any, Any, Any]]:
         yield name, rows, own.wrap(own.values)
 
 
-def _channels(X: Any) -> list[str] | None:
+def _channels(X: Any) -> Names:
     named = isinstance(X, xr.DataArray) and "channel" in X.coords
-    return [str(name) for name in X["channel"].values] if named else None
+    return tuple(map(str, X["channel"].values)) if named else ()

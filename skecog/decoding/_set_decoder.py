@@ -1,38 +1,42 @@
-"""One classifier for subjects with different electrodes."""
+"""One classifier for subjects with different electrodes: linear models beside a network."""
 
-import warnings
-from collections.abc import Iterator
-from dataclasses import asdict
+import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import scipy.special
 import torch
 import xarray as xr
-from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
+from skorch.callbacks import Callback
 
-from .._saving import State
-from ..nn import ChannelMLP, ChannelTCN, NetworkEstimator, Rows, SetNetwork
-from ._checks import check_labels, check_parameters, check_trials, warn_of_other_units
-from ._classifiers import Linear, log_frequencies
-from ._features import Features, Scaling, views_for
-from ._linear_path import LinearPath, SubjectModel, Training
-from ._network import ClassifierNet, Feed, Inputs, infer, network_input
-from ._roster import UNSEEN, Batch, Roster, Source
-from ._splits import Split, inner_splits
+from .._fitting import whole_fit, whole_update
+from .._parameters import count, one_of, within
+from .._saving import FilePath, State
+from ..model_selection import validation_split
+from ..nn import (
+    MIXINGS,
+    N_HEADS,
+    POOLINGS,
+    ChannelMLP,
+    ChannelTCN,
+    NetworkEstimator,
+    Rows,
+    SetNetwork,
+)
+from . import _format_1
+from ._base import BaseSetDecoder, ClassWeight, Labelled, TrainingRecord
+from ._empirical_bayes import cross_entropy
+from ._linear_decoder import LinearSetDecoder
+from ._network import ClassifierNet, Feed, FrontEnd, infer
+from ._stacking import HeldOut, stack
+from ._subjects import UNSEEN, Reader
 
-_PLAIN = [
-    "classes",
-    "class_weight",
-    "frequencies",
-    "n_features_in",
-    "trial_axes",
-    "input_shape",
-    "n_embedded",
-]
-_NESTED = "roster", "scaling", "linear_path"
+_BLEND_STRENGTH = 3  # of the prior that the linear models count in full, and the network not at all
+_LEAST_GAIN = 2.0  # in log likelihood: a likelihood ratio test of one weight, at about 5%
+
 _THESIS: dict[str, Any] = {
     "electrode_embedding": False,
     "linear_path": False,
@@ -48,19 +52,20 @@ _THESIS: dict[str, Any] = {
 }
 
 
-class SetDecoder(ClassifierMixin, NetworkEstimator):
+class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
     """Classify trials of several subjects, whatever electrodes each one has.
 
-    A network embeds each channel, mixes the channels and pools them. Beside it, each subject has
-    a linear model of its waveforms and band powers, regularised by a prior over times and
-    frequencies that all subjects learn together. Held-out trials decide how much each counts::
+    It blends a `LinearSetDecoder` with a network that embeds each channel, mixes the channels and
+    pools them. Held-out trials decide how much each counts::
 
-        log p(class | trial) = log frequency(class) + linear(trial) + w * network(trial) + const
+        log p(class | trial) = log prior(class) + v * linear(trial) + w * network(trial) + const
+
+    Unless the network clearly improves on the linear models, w is 0. The network is then not
+    run, and the predictions are those of `linear_`.
 
     Trials are voltages or binned spikes ``(trial, channel, time)``, counts ``(trial, channel)``,
-    or features ``(trial, channel, freq, window)``, in any unit. An electrode is a subject and a
-    channel name. Channels that are NaN for a whole trial, bad channels and trigger channels are
-    left out.
+    or features ``(trial, channel, freq, window)``. An electrode is a subject and a channel name.
+    Channels that are NaN for a whole trial, bad channels, triggers and other sensors are not read.
 
     Parameters
     ----------
@@ -72,7 +77,7 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         Learn parameters for each electrode; an unseen one uses the shared weights. With False
         the decoder knows neither subjects nor electrodes, and so has no linear path.
     linear_path : bool, default=True
-        With False, the network decides alone.
+        With False, the network decides alone, and the decoder cannot `adapt`.
     front_end : {"features", "tcn"}, default="features"
         Embed a channel from its waveform in at most 64 bins and its band power, or with the
         thesis's convolutional network at the full rate.
@@ -98,7 +103,8 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
     patience : int or None, default=10
         Stop after this many epochs without a lower validation loss. The best epoch is kept.
     validation_fraction : float, default=0.2
-        The share of trials held out, with stimuli and runs kept whole.
+        The share of trials that the network does not train on, with stimuli and runs kept whole.
+        They choose its epoch. With a linear path half of them do, and the others choose w.
     callbacks : list of skorch.callbacks.Callback, optional
         Called while the network trains.
     checkpoint : path-like, optional
@@ -115,6 +121,8 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
     ----------
     classes_ : ndarray
         The labels, in the order of `predict_proba`.
+    linear_ : LinearSetDecoder or None
+        The linear models, with their `coef_`.
     net_ : skecog.nn.Net
         The trained skorch net.
     best_epoch_ : int
@@ -124,6 +132,7 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
 
     See Also
     --------
+    LinearSetDecoder : The linear models alone, which are faster and usually as accurate.
     PerSubject : The baseline with one model per subject.
 
     Examples
@@ -139,8 +148,6 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
     True
     """
 
-    n_features_in_: int
-
     def __init__(
         self,
         channel_mixing: str = "attention",
@@ -152,7 +159,7 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         width: int = 32,
         dropout: float = 0.3,
         channel_dropout: float = 0.1,
-        class_weight: dict | str | None = None,
+        class_weight: ClassWeight = None,
         learning_rate: float = 3e-3,
         weight_decay: float = 1e-4,
         halve_after: int | None = None,
@@ -160,8 +167,8 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         max_epochs: int = 50,
         patience: int | None = 10,
         validation_fraction: float = 0.2,
-        callbacks: list | None = None,
-        checkpoint: Any = None,
+        callbacks: Sequence[Callback] | None = None,
+        checkpoint: FilePath | None = None,
         device: str = "auto",
         verbose: bool = True,
         random_state: int | np.random.RandomState | None = None,
@@ -206,7 +213,8 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         """
         return cls(**(_THESIS | overrides))
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    @whole_fit
+    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train on labelled trials.
 
         Parameters
@@ -224,35 +232,32 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
             This decoder.
         """
         seed = self._begin_fit()
-        check_parameters(self)
-        trials = check_trials(self, X, reset=True)
-        labels = check_labels(trials, y)
-        self.classes_, y = np.unique(labels, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(f"y holds one class, {labels[0]}. Pass trials of at least two.")
-        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
-        if not (weights >= 0).all() or not weights.any():
-            raise ValueError(f"class_weight={self.class_weight!r}. Pass positive weights.")
-        self.class_weight_, self.frequencies_ = weights, log_frequencies(np.bincount(y))
-        source = Source(trials, Roster.of(trials), np.float32)
-        splits = inner_splits(source, y, groups, self.validation_fraction, seed)
-        views = views_for(source.shape)
-        self.roster_, self.scaling_ = Roster([], []), Scaling.shared(source, views)
-        if self.electrode_embedding:
-            self.roster_, self.scaling_ = source.roster, self.scaling_.extend(source, views)
-        try:
-            self._fit_network(source, y, splits[0], seed)
-            self.linear_path_ = LinearPath()
-            if self.linear_path and self.electrode_embedding:
-                network = self._network_evidence(source, splits[0][1], self.scaling_)
-                data = Training(source, self.scaling_, y, splits, self.verbose)
-                self.linear_path_ = LinearPath.fit(data, network)
-        except BaseException:
-            self.__dict__.pop("net_", None)  # half a decoder must not pass for a fitted one
-            raise
+        self._check_params()
+        trials = self._check_trials(X, reset=True)
+        self.linear_, self._blend = None, {}
+        if not (self.linear_path and self.electrode_embedding):
+            self._record, data = TrainingRecord.learn(
+                trials,
+                y,
+                groups,
+                self.class_weight,
+                by_electrode=self.electrode_embedding,
+            )
+            self._fit_network(data, *self._split(data, np.arange(len(data.y)), seed), seed)
+            return self
+        linear = self._new_linear(self.random_state if isinstance(self.random_state, int) else seed)
+        data, held_out = linear._fit(X, y, groups)
+        self.linear_, self._record = linear, linear._record
+        train, valid = self._split(data, np.arange(len(data.y)), seed)
+        # The epoch that is kept suits the trials that chose it, so others must weigh the network.
+        stopping, weighing = self._split(data, valid, seed, fraction=0.5)
+        self._fit_network(data, train, stopping, seed)
+        blend = self._weigh(data, held_out, np.intersect1d(weighing, held_out.rows))
+        self._blend = dict.fromkeys(data.reader.by_subject(), blend)
         return self
 
-    def adapt(self, X: Any, y: Any, groups: Any = None) -> Self:
+    @whole_update
+    def adapt(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn new subjects from a few labelled trials, without the earlier data.
 
         The new electrodes get a linear model under the prior that the earlier subjects taught.
@@ -273,81 +278,20 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
             This decoder.
         """
         check_is_fitted(self)
-        trials = check_trials(self, X, reset=False)
-        labels, new = check_labels(trials, y), Roster.of(trials)
-        if unknown := set(labels.tolist()) - set(self.classes_.tolist()):
-            raise ValueError(f"y holds {unknown}, which fit did not see. Use only {self.classes_}.")
-        if set(new.subjects) & {None, *self.roster_.subjects}:
+        if self.linear_ is None:
             raise ValueError(
-                f"X has the subjects {new.subjects}, and the decoder knows "
-                f"{self.roster_.subjects}. Give a new name with as_trials(X, subject=...)."
+                "adapt adds a linear model, but this decoder was fitted without any: with "
+                "linear_path=False or electrode_embedding=False. Fit with both True."
             )
-        y = np.searchsorted(self.classes_, labels)
-        source = Source(trials, self.roster_ + new, np.float32)
-        splits = inner_splits(source, y, groups, self.validation_fraction, self._draw_seed())
-        scaling = self.scaling_.extend(source, views_for(source.shape))
-        network = self._network_evidence(source, np.arange(len(y)), scaling)
-        data = Training(source, scaling, y, splits, self.verbose)
-        self.linear_path_ = self.linear_path_.extend(data, network)
-        self.roster_, self.scaling_ = source.roster, scaling
+        self.linear_ = copy.copy(self.linear_)  # the old one stays whole if this fails
+        data, held_out = self.linear_._adapt(X, y, groups)
+        self._record = self.linear_._record
+        new = data.reader.by_subject(held_out.rows)
+        blends = {s: self._weigh(data, held_out, rows) for s, rows in new.items()}
+        self._blend = self._blend | dict.fromkeys(data.reader.by_subject(), (1.0, 0.0)) | blends
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability.
-
-        Parameters
-        ----------
-        X : array-like, DataArray or Epochs of shape (trial, channel, ...)
-            Trials with the times of `fit`, and any channels. Without a ``subject`` coordinate,
-            the subject is recognised by its channels.
-
-        Returns
-        -------
-        ndarray of shape (trial, class)
-            Probabilities, in the order of `classes_`.
-        """
-        source, logits, sizes, n_unseen = self._source(X), [], [], 0
-
-        def describe(batch: Batch) -> tuple:
-            features = Features(self.scaling_, batch)
-            terms = self.linear_path_.terms(features, self.roster_, self.frequencies_)
-            sizes.append(self.scaling_.relative_sizes(batch))
-            return network_input(self, features), *terms, batch.subject
-
-        module, device = self._predictor()
-        for inputs, linear, weight, subjects in source.map(describe):
-            logits.append(linear + weight * (infer(module, device, inputs) - self.frequencies_))
-            n_unseen += int((subjects == UNSEEN).sum())
-        warn_of_other_units(np.concatenate(sizes))
-        if n_unseen and self.electrode_embedding:
-            warnings.warn(
-                f"{n_unseen} trials match the electrodes of none of the subjects "
-                f"{self.roster_.subjects}, and get the shared weights alone. Name a known subject "
-                "with as_trials(X, subject=...), or teach a new one with adapt(X, y).",
-                stacklevel=2,
-            )
-        with np.errstate(divide="ignore"):
-            return scipy.special.softmax(
-                np.concatenate(logits) + np.log(self.class_weight_), axis=1
-            )
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each trial.
-
-        Parameters
-        ----------
-        X : array-like, DataArray or Epochs of shape (trial, channel, ...)
-            As in `predict_proba`.
-
-        Returns
-        -------
-        ndarray of shape (trial,)
-            Labels.
-        """
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
-
-    def attention_map(self, X: Any) -> Any:
+    def attention_map(self, X: Any) -> np.ndarray | xr.DataArray:
         """How much each channel attends to each other one, averaged over the heads.
 
         Parameters
@@ -360,20 +304,15 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
         ndarray or DataArray of shape (trial, channel, attended)
             Each present channel's row sums to 1. Rows and columns of absent channels are 0.
         """
-        if self.channel_mixing != "attention":
-            raise ValueError(
-                f'channel_mixing={self.channel_mixing!r} has no attention map. Use "attention".'
-            )
-        source = self._source(X)
-        layout = source.trials.layout
-        maps = np.empty((len(source), layout.shape[0], layout.shape[0]), np.float32)
-        start = 0
-        for part in self._run_network(source, None, self.scaling_, "attention"):
-            maps[start : start + len(part)] = part
-            start += len(part)
+        reader = self._reader(X)
+        if (mixing := self.settings_["channel_mixing"]) != "attention":
+            raise ValueError(f'channel_mixing={mixing!r} has no attention map. Use "attention".')
+        layout = reader.trials.layout
+        maps = np.empty((len(reader), layout.shape[0], layout.shape[0]), np.float32)
+        self._run_network("attention", reader, np.arange(len(reader)), maps)
         if not layout.labelled:
             return maps
-        coords = {**source.trials.coords, **layout.coords}
+        coords = {**reader.trials.coords, **layout.coords}
         coords = {k: v for k, v in coords.items() if set(v[0]) <= {"trial", "channel"}}
         if layout.channels is not None:
             coords["attended"] = ("attended",), layout.channels
@@ -383,15 +322,50 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
     def network_weight_(self) -> dict[str | None, float]:
         """How much the network counts beside each subject's linear model: w in the formula."""
         check_is_fitted(self)
-        models = self.linear_path_.subjects
-        subjects = enumerate(self.roster_.subjects)
-        return {name: models[i].network_weight if i in models else 1.0 for i, name in subjects}
+        subjects = enumerate(self._record.roster.subjects)
+        return {name: self._blend.get(i, (1.0, 1.0))[1] for i, name in subjects}
 
-    def _fit_network(self, source: Source, y: np.ndarray, split: Split, seed: int) -> None:
-        feed = Feed(self, source, y)
-        self.input_shape_ = feed.shape[1:]
-        self.n_embedded_ = self.roster_.n_electrodes
-        halve_after = self.halve_after
+    def _check_params(self) -> None:
+        one_of("channel_mixing", self.channel_mixing, MIXINGS)
+        one_of("pooling", self.pooling, POOLINGS)
+        one_of("front_end", self.front_end, ("features", "tcn"))
+        for name in ("electrode_embedding", "linear_path"):
+            one_of(name, getattr(self, name), (True, False))
+        for name in ("dropout", "channel_dropout", "weight_decay"):
+            within(name, getattr(self, name), 0, 1, "[)")
+        within("validation_fraction", self.validation_fraction, 0, 1, "()")
+        within("learning_rate", self.learning_rate, 0, ends="()")
+        for name in ("patience", "halve_after"):
+            if getattr(self, name) is not None:
+                count(name, getattr(self, name))
+        if count("width", self.width) % N_HEADS:
+            raise ValueError(f"width={self.width!r} must be a multiple of {N_HEADS}.")
+
+    def _new_linear(self, seed: int | None) -> LinearSetDecoder:
+        return LinearSetDecoder(
+            class_weight=self.class_weight,
+            verbose=self.verbose,
+            random_state=seed,
+        )
+
+    def _split(
+        self, data: Labelled, rows: np.ndarray, seed: int, fraction: float | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if len(rows) < 2:
+            return rows, rows[:0]
+        design, share = data.design[rows], fraction or self.validation_fraction
+        settings: State = {"fraction": share, "stratify": True, "random_state": seed}
+        first, second = validation_split(design, data.y[rows], groups=design.values, **settings)
+        return rows[first], rows[second]
+
+    def _front_end(self) -> FrontEnd:
+        by_electrode = bool(self.settings_["electrode_embedding"])
+        return FrontEnd(self.settings_["front_end"], by_electrode, self._record.scaling)
+
+    def _fit_network(self, data: Labelled, train: np.ndarray, valid: np.ndarray, seed: int) -> None:
+        reader, halve_after = data.reader, self.halve_after
+        feed = Feed(self._front_end(), reader, data.y, self.channel_dropout)
+        self._input_shape, self._n_embedded = feed.shape[1:], reader.roster.n_electrodes
         net = ClassifierNet(
             self._new_module(seed),
             torch.nn.CrossEntropyLoss,
@@ -402,56 +376,78 @@ class SetDecoder(ClassifierMixin, NetworkEstimator):
             patience=self.patience,
             schedule=(lambda epoch: 0.5 ** (epoch >= halve_after)) if halve_after else None,
         )
-        train = Rows(feed.for_training, split[0])
-        valid = Rows(feed.for_validation, split[1]) if len(split[1]) else None
-        wiring = np.array([repr(self.roster_)])
-        data = source.trials.values, y, source.subjects, source.ignored, wiring
-        self._train(net, train, valid, seed=seed, data=data)
+        self._train(
+            net,
+            Rows(feed.for_training, train),
+            Rows(feed.for_validation, valid) if len(valid) else None,
+            seed=seed,
+            data=(reader.trials.values, data.y, reader.electrodes, reader.present, valid),
+        )
 
     def _build_module(self) -> SetNetwork:
         kind: Any = ChannelTCN if self.front_end == "tcn" else ChannelMLP
-        front_end = kind(*self.input_shape_, self.width, self.dropout)
-        shape = self.width, len(self.classes_), self.channel_mixing, self.pooling, self.n_embedded_
+        front_end = kind(*self._input_shape, self.width, self.dropout)
+        shape = self.width, len(self.classes_), self.channel_mixing, self.pooling, self._n_embedded
         return SetNetwork(front_end, *shape)
 
-    def _source(self, X: Any) -> Source:
-        check_is_fitted(self)
-        return Source(check_trials(self, X, reset=False), self.roster_, np.float64)
+    def _weigh(self, data: Labelled, held_out: HeldOut, rows: np.ndarray) -> tuple[float, float]:
+        """The weights v and w, from trials that neither the linear models nor the network saw."""
+        both = np.dstack([held_out.logits, self._network_logits(data.reader, rows)])[rows]
+        log_priors, y = held_out.log_priors[rows], data.y[rows]
+        blend = stack(both, log_priors, y, np.array([1.0, 0]), _BLEND_STRENGTH)
+        alone = stack(both[..., :1], log_priors, y, np.ones(1), _BLEND_STRENGTH)
+        losses = [cross_entropy(log_priors + both @ w, y)[0] for w in (np.append(alone, 0), blend)]
+        if losses[0] - losses[1] < _LEAST_GAIN:
+            return 1.0, 0.0
+        return float(blend[0]), float(blend[1])
 
-    def _run_network(
-        self, source: Source, rows: np.ndarray | None, scaling: Scaling, method: str = "__call__"
-    ) -> Iterator[np.ndarray]:
-        def describe(batch: Batch) -> Inputs:
-            return network_input(self, Features(scaling, batch))
+    def _logits(self, reader: Reader) -> np.ndarray:
+        new = np.flatnonzero(reader.subjects == UNSEEN)
+        v, w = np.array([self._blend.get(s, (1.0, 1.0)) for s in reader.subjects.tolist()]).T
+        logits = np.tile(self._record.log_priors, (len(reader), 1))
+        if (linear := self.linear_) is not None:
+            log_priors, own = linear._known_logits(reader)
+            logits = log_priors + v[:, None] * own
+        if len(new) and self.settings_["electrode_embedding"]:
+            self._warn_of_new_subjects(len(new), "get the network's shared weights alone")
+        return logits + w[:, None] * self._network_logits(reader, np.flatnonzero(w))
 
-        module, device = self._predictor()
-        return (infer(module, device, inputs, method) for inputs in source.map(describe, rows))
+    def _network_logits(self, reader: Reader, rows: np.ndarray) -> np.ndarray:
+        """The network's logits for `rows`, less the class priors, and 0 for all other trials."""
+        logits = np.zeros((len(reader), len(self.classes_)))
+        if len(rows):
+            self._run_network("__call__", reader, rows, logits)
+            logits[rows] -= self._record.log_priors
+        return logits
 
-    def _network_evidence(self, source: Source, rows: np.ndarray, scaling: Scaling) -> np.ndarray:
-        logits = self._run_network(source, rows, scaling)
-        return np.vstack([np.empty((0, len(self.classes_))), *logits]) - self.frequencies_
+    def _run_network(self, method: str, reader: Reader, rows: np.ndarray, out: np.ndarray) -> None:
+        (module, device), front_end = self._predictor(), self._front_end()
+        for part in reader.batches(rows):
+            out[part] = infer(module, device, front_end.inputs(reader, part), method)
 
     def _get_state(self) -> State:
-        state = super()._get_state() | {key: getattr(self, f"{key}_") for key in _PLAIN}
-        return state | {key: asdict(getattr(self, f"{key}_")) for key in _NESTED}
+        return super()._get_state() | {
+            "input": self._input_state(),
+            "linear": None if self.linear_ is None else self.linear_._model_state(),
+            "blend": self._blend,
+            "network_input_shape": self._input_shape,
+            "n_embedded": self._n_embedded,
+        }
 
     def _set_state(self, state: State) -> None:
-        vars(self).update({f"{key}_": state[key] for key in _PLAIN})
-        self.roster_, self.scaling_ = Roster(**state["roster"]), Scaling(**state["scaling"])
-        self.linear_path_ = LinearPath(**state["linear_path"])
-        for subject, model in self.linear_path_.subjects.items():
-            linear = {view: Linear(**fields) for view, fields in model["linear"].items()}
-            self.linear_path_.subjects[subject] = SubjectModel(**model | {"linear": linear})
+        self._set_input_state(state["input"])
+        self.linear_, self._blend = None, state["blend"]
+        if state["linear"] is not None:
+            self.linear_ = self._new_linear(self.random_state)
+            self.linear_._set_state(state)
+        self._input_shape, self._n_embedded = state["network_input_shape"], state["n_embedded"]
         super()._set_state(state)
 
     @classmethod
     def _migrate(cls, old: State) -> State:
-        return super()._migrate(old) | {
-            key: old["fitted"][f"{key}_"] for key in (*_PLAIN, *_NESTED)
-        }
+        return super()._migrate(old) | _format_1.migrate(old["fitted"])
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
         tags.classifier_tags.poor_score = not self.electrode_embedding
         return tags

@@ -1,9 +1,8 @@
 """torch modules, and the skorch training core that every network uses."""
 
 from ._estimator import NetworkEstimator
-from ._mixing import MIXINGS, N_HEADS
 from ._net import Net, Rows, seeded
-from ._set import POOLINGS, ChannelMLP, SetNetwork
+from ._set import MIXINGS, N_HEADS, POOLINGS, ChannelMLP, SetNetwork
 from ._tcn import ChannelTCN
 
 __all__ = [

@@ -4,6 +4,7 @@ import copy
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import joblib
 import numpy as np
@@ -22,13 +23,16 @@ from ._net import Net, Rows, seeded
 # These say how a run is watched and where it runs, so a run can be resumed under other values.
 _NOT_IN_FINGERPRINT = {"callbacks", "checkpoint", "device", "max_epochs", "random_state", "verbose"}
 
+Module = TypeVar("Module", bound=torch.nn.Module)
 
-class NetworkEstimator(Saveable):
+
+class NetworkEstimator(Saveable, Generic[Module]):
     """Base of the estimators that build a skorch net, ``net_``, inside ``fit``.
 
     A subclass has the parameters ``max_epochs``, ``batch_size``, ``callbacks``, ``checkpoint``,
     ``device``, ``verbose`` and ``random_state``. Its ``_build_module`` makes the untrained
     network from its parameters and fitted attributes alone, since ``load`` calls it too.
+    Its ``fit`` is decorated with ``whole_fit``.
     Whatever runs after ``fit`` reads ``settings_``, the parameters as they were in ``fit``.
     """
 
@@ -40,31 +44,26 @@ class NetworkEstimator(Saveable):
     verbose: bool
     random_state: int | np.random.RandomState | None
 
-    def _build_module(self) -> torch.nn.Module:
+    def _build_module(self) -> Module:
         raise NotImplementedError
 
     def _begin_fit(self) -> int:
-        """Forget any earlier fit, check the shared parameters, and return this fit's seed."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+        """Record the parameters, check the shared ones, and return this fit's seed."""
         self._record_settings()
         count("max_epochs", self.max_epochs, 0)
         count("batch_size", self.batch_size)
         pick_device(self.device)
         if self.checkpoint is not None and Path(self.checkpoint).is_file():
             raise ValueError(f"checkpoint={self.checkpoint} is a file. Pass a folder.")
-        return self._draw_seed()
-
-    def _record_settings(self) -> None:
-        self.settings_ = self.get_params(deep=False) | {"callbacks": None, "checkpoint": None}
-
-    def _draw_seed(self) -> int:
         if self.random_state is None:
             # A resumed run must draw the validation split that the first one drew.
             return 0 if self.checkpoint else int(np.random.default_rng().integers(2**31))
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _new_module(self, seed: int) -> torch.nn.Module:
+    def _record_settings(self) -> None:
+        self.settings_ = self.get_params(deep=False) | {"callbacks": None, "checkpoint": None}
+
+    def _new_module(self, seed: int) -> Module:
         with seeded(seed):
             return self._build_module()
 
@@ -107,13 +106,11 @@ class NetworkEstimator(Saveable):
         folder.mkdir(parents=True, exist_ok=True)
         return folder / f"{type(self).__name__}-{digest.hexdigest()[:16]}.safetensors"
 
-    def _predictor(self) -> tuple[torch.nn.Module, torch.device]:
-        """The float64 module and its device: the CPU, if the GPU is gone or has no float64."""
+    def _predictor(self) -> tuple[Module, torch.device]:
+        """The float64 module and its device: the CPU, if the GPU that trained it is gone."""
         check_is_fitted(self)
         device, module = pick_device(self.device, fall_back=True), self.net_.module_
-        if device.type in ("cpu", "mps"):
-            return module, torch.device("cpu")
-        return copy.deepcopy(module).to(device), device
+        return (module if device.type == "cpu" else copy.deepcopy(module).to(device)), device
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "net_")

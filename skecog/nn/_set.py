@@ -1,12 +1,100 @@
-"""A classifier of sets of channels."""
+"""A classifier of sets of channels: each is embedded, they interact, and they are pooled."""
 
 import torch
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from ._dropout import Dropout
-from ._mixing import MIXINGS
-
+N_HEADS = 4
 POOLINGS = ("mean", "max", "attention")
+
+# Adam moves every weight at one pace, and a gain has to travel far enough to change its sign.
+_ELECTRODE_PACE = 10
+
+
+class Dropout(nn.Module):
+    """Dropout with a probability rounded to 1/256.
+
+    torch's draws a random number for each value, which takes longer than a convolution. This
+    one draws 64 bits for eight values.
+    """
+
+    def __init__(self, probability: float) -> None:
+        super().__init__()
+        self.dropped = min(round(256 * probability), 255)
+
+    @property
+    def gain(self) -> float:
+        """The factor on the values that are kept."""
+        return 256 / (256 - self.dropped) if self.training else 1
+
+    def kept(self, x: torch.Tensor) -> torch.Tensor:
+        """Random zeros and ones, of the type and layout of `x`."""
+        mask = torch.empty_like(x)
+        words = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device)
+        draws = words.random_(-(2**63), None).view(torch.uint8)[: x.numel()]
+        draws.clamp_(self.dropped - 1, self.dropped).sub_(self.dropped - 1)
+        return mask.copy_(draws.as_strided(x.shape, mask.stride()))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x if self.gain == 1 else x * self.kept(x).mul_(self.gain)
+
+
+class SelfAttention(nn.Module):
+    """Multi-head attention over the present channels: ``softmax(Q K' / sqrt(d)) V``."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+
+    def forward(self, x: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        query, key, value = self._heads(x)
+        mask = present[:, None, None]
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask)
+        return self.merge(mixed.transpose(1, 2).flatten(2))
+
+    def weights(self, x: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        """The ``(trial, channel, attended channel)`` weights, averaged over heads."""
+        query, key, _ = self._heads(x)
+        scores = query @ key.mT / query.shape[-1] ** 0.5
+        return scores.masked_fill(~present[:, None, None], -torch.inf).softmax(-1).mean(1)
+
+    def _heads(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.project(x).unflatten(-1, (3, N_HEADS, -1)).permute(2, 0, 3, 1, 4).unbind()
+
+
+class FeedForward(nn.Module):
+    """Two layers applied to each channel alone, with as many weights as `SelfAttention`."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, x: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        return self.layers(x)
+
+
+class BiLSTM(nn.Module):
+    """An LSTM in both directions along the present channels, in the order given."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        hidden = 4 * width // 7  # gives the thesis's number of parameters
+        self.lstm = nn.LSTM(width, hidden, batch_first=True, bidirectional=True)
+        self.merge = nn.Linear(2 * hidden, width)
+
+    def forward(self, x: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        order = torch.argsort(~present, dim=1, stable=True)[..., None]
+        lengths = present.sum(1).cpu()
+        packed = pack_padded_sequence(x.take_along_dim(order, 1), lengths, True, False)
+        states, _ = pad_packed_sequence(self.lstm(packed)[0], True, total_length=x.shape[1])
+        return self.merge(states).take_along_dim(order.argsort(1), 1)
+
+
+# Each maps (trial, channel, width) to the same shape.
+MIXINGS = {"attention": SelfAttention, "ffn": FeedForward, "bilstm": BiLSTM}
 
 
 class ChannelMLP(nn.Sequential):
@@ -114,7 +202,7 @@ class SetNetwork(nn.Module):
             vectors = vectors * (1 + _ELECTRODE_PACE * gain) + offset
         tokens = vectors.new_zeros(present.numel(), vectors.shape[-1])
         tokens = tokens.index_copy_(0, places, vectors).unflatten(0, present.shape)
-        # A trial without channels keeps one empty token, so that no softmax is over nothing.
+        # A trial that dropout left no channel keeps one token, so that no softmax is over nothing.
         mask = present.clone()
         mask[:, 0] |= ~present.any(1)
         return tokens, mask
@@ -126,7 +214,3 @@ class SetNetwork(nn.Module):
             return (weights * tokens).sum(1)
         hidden = hidden.relu() * mask
         return hidden.amax(1) if self.pooling == "max" else hidden.sum(1) / mask.sum(1)
-
-
-# Adam moves every weight at one pace, and a gain has to travel far enough to change its sign.
-_ELECTRODE_PACE = 10

@@ -5,7 +5,7 @@ from collections import OrderedDict
 import torch
 from torch import nn
 
-from ._dropout import Dropout
+from ._set import Dropout
 
 _FEATURES, _BLOCKS, _KERNEL, _DILATION = 16, 6, 5, 2
 

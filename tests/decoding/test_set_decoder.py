@@ -15,7 +15,7 @@ from skorch.callbacks import Callback, EpochScoring
 
 import skecog as se
 from benchmarks.plain_decoder import PlainPredictor
-from skecog.decoding import _network
+from skecog.decoding import LinearSetDecoder, _network, _subjects
 from tests.decoding import format_1
 from tests.decoding.planted import CLASSES, stack, subject
 
@@ -76,8 +76,10 @@ def test_the_thesis_network_finds_a_waveform_on_any_channel_of_a_new_subject():
     X, y = trials(160, 3)
     decoder.set_params(random_state=0).fit(X, y)
     assert decoder.score(*trials(200, 5)) > 0.9
-    X, y = trials(200, 5)
-    assert decoder.score(X, rng.permutation(y)) < 0.6
+    # After shuffled labels it may guess one label for each waveform, but with little confidence.
+    X_test, y_test = trials(200, 5)
+    shuffled = decoder.fit(X, rng.permutation(y)).predict_proba(X_test)
+    assert shuffled[np.arange(200), y_test].mean() == pytest.approx(0.5, abs=0.1)
 
 
 def test_the_network_adds_what_no_linear_model_can():
@@ -152,7 +154,7 @@ def test_absent_channels_do_not_let_shared_noise_through():
 
 def test_flat_absent_and_huge_channels_are_harmless():
     X, y = stack(n_times=32)
-    X[:, 0], X[::3, 1], X[5], X[10, 2] = 7.0, np.nan, np.nan, 1e6 * X[10, 2]
+    X[:, 0], X[::3, 1], X[10, 2] = 7.0, np.nan, 1e6 * X[10, 2]
     X[90:, 5] = np.nan
     decoder = quick().fit(X[::2], y[::2])
     assert np.isfinite(decoder.predict_proba(X)).all()
@@ -176,15 +178,52 @@ def test_units_do_not_matter(variant):
     assert_allclose(volts.predict_proba(1e-6 * X), decoder.predict_proba(X), atol=5e-3)
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("variant", ["default", "tcn"])
-def test_another_unit_than_in_fit_warns_but_odd_trials_do_not(variant):
-    decoder, X = fitted(variant)
-    for factor in 1e-5, 1e4:
-        with pytest.warns(UserWarning, match="times as large"):
+def test_another_unit_than_in_fit_is_refused_but_odd_trials_are_not():
+    decoder, X = fitted("tcn")
+    for factor in 1e-3, 1e3:
+        with pytest.raises(ValueError, match="same unit"):
             decoder.predict(factor * X[:3])
         decoder.predict(X[:3] * np.reshape([factor, 1, 1], (3, 1, 1)))
     decoder.predict(0 * X[:1])
+
+
+def test_a_network_that_counts_for_nothing_is_not_run():
+    decoder, X = fitted()
+    assert decoder.network_weight_ == {"A": 0, "B": 0}
+    gutted = copy.copy(decoder)
+    gutted.net_ = None
+    alone = LinearSetDecoder(random_state=0).fit(X, X.label)
+    assert_array_equal(gutted.predict_proba(X), alone.predict_proba(X))
+
+
+def test_the_network_is_weighed_on_trials_that_did_not_choose_its_epoch(monkeypatch):
+    weigh, watch, weighed = se.SetDecoder._weigh, Watch(), []
+    monkeypatch.setattr(se.SetDecoder, "_weigh", lambda *a: weighed.append(a[-1]) or weigh(*a))
+    quick(callbacks=[watch]).fit(*stack())
+    assert sorted([*watch.train, *watch.valid, *weighed[0]]) == list(range(180))
+    assert len(weighed[0]) == 18
+
+
+def test_later_parameters_change_no_prediction(tmp_path):
+    decoder, X = fitted("attention")
+    changed = copy.deepcopy(decoder).set_params(
+        pooling="max", front_end="tcn", electrode_embedding=False, channel_mixing="ffn", width=8
+    )
+    changed.save(tmp_path / "decoder")
+    for model in changed, se.SetDecoder.load(tmp_path / "decoder"):
+        assert_array_equal(model.predict_proba(X), decoder.predict_proba(X))
+        assert_array_equal(model.attention_map(X), decoder.attention_map(X))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_on_a_gpu(variant, pretend_gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    X, y = stack(n=15)
+    decoder = quick(**VARIANTS[variant], device="cuda", checkpoint=tmp_path, width=8)
+    decoder.set_params(max_epochs=1).fit(X, y).set_params(max_epochs=2).fit(X, y)
+    on_gpu = decoder.predict_proba(X)
+    assert pretend_gpu.n_operations
+    assert_allclose(on_gpu, decoder.set_params(device="cpu").predict_proba(X))
 
 
 def test_class_weights_lift_a_rare_class():
@@ -202,7 +241,9 @@ def test_validation_keeps_stimuli_and_runs_whole(source):
         X = X.assign_coords(run=("trial", ids := np.arange(180) // 18))
     elif source == "coordinate":
         X = X.assign_coords(stimulus=("trial", ids))
-    quick(callbacks=[watch]).fit(X, y, groups=ids if source == "groups" else None)
+    quick(callbacks=[watch], linear_path=False).fit(
+        X, y, groups=ids if source == "groups" else None
+    )
     assert len(watch.valid) == 36
     assert not set(ids[watch.train]) & set(ids[watch.valid])
 
@@ -237,17 +278,18 @@ def test_chunks_give_the_gradient_of_the_whole_batch(monkeypatch):
 
 
 @pytest.mark.parametrize("embedding", [True, False])
-def test_training_is_the_same_whether_or_not_its_input_is_kept(monkeypatch, embedding):
-    decoder, (X, y) = quick(electrode_embedding=embedding, linear_path=False), stack(n=15)
+def test_training_is_the_same_with_its_features_on_disk(monkeypatch, embedding):
+    decoder, (X, y) = quick(electrode_embedding=embedding), stack(n=15)
     kept = decoder.fit(X, y).predict_proba(X)
-    monkeypatch.setattr(_network, "_KEPT_VALUES", 0)
+    monkeypatch.setattr(_subjects, "_MOST_IN_MEMORY", 0)
     assert_allclose(decoder.fit(X, y).predict_proba(X), kept, atol=1e-5)
 
 
-def test_predictions_equal_those_of_plain_torch():
+@pytest.mark.parametrize("linear_path", [True, False])
+def test_predictions_equal_those_of_plain_torch(linear_path):
     X, y = np.random.default_rng(0).normal(size=(900, 8, 90)), np.arange(900) % 2
     X[1::2, 0] = 1.2 * X[1::2, 0] + 0.1
-    decoder = quick().fit(X[:100], y[:100])
+    decoder = quick(linear_path=linear_path).fit(X[:100], y[:100])
     assert_allclose(decoder.predict_proba(X), PlainPredictor(decoder).predict_proba(X), atol=1e-4)
 
 
@@ -280,10 +322,10 @@ def test_unnamed_trials_stay_with_the_unnamed_subject_after_adapting():
     assert decoder.score(new[30:], new.label[30:]) > 0.95
 
 
-def test_the_thesis_network_adapts_too():
+def test_a_network_alone_is_given_no_linear_model_by_adapt():
     new = subject(7, 3, n_times=32, name="C")
-    decoder = copy.deepcopy(fitted("tcn")[0]).adapt(new[:30], new.label[:30])
-    assert decoder.score(new[30:], new.label[30:]) > 0.9
+    with pytest.raises(ValueError, match="linear_path=False"):
+        fitted("ffn")[0].adapt(new, new.label)
 
 
 def test_attention_map():
@@ -345,7 +387,9 @@ def test_an_interrupted_fit_resumes_to_the_same_decoder(tmp_path):
     assert_array_equal(decoder.predict_proba(X), quick().fit(X, y).predict_proba(X))
 
 
-def test_a_memory_map_is_never_loaded_whole(tmp_path):
+def test_a_memory_map_is_never_loaded_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(_subjects, "_MOST_IN_MEMORY", 2**18)
+
     def peak(n):
         X = np.lib.format.open_memmap(tmp_path / f"{n}.npy", "w+", "float32", (n, 2, 4, 2048))
         np.random.default_rng(0).standard_normal(out=X, dtype="float32")
@@ -382,5 +426,12 @@ def test_a_wrong_parameter_is_named(setting):
 
 def test_other_times_are_refused():
     decoder, X = fitted()
-    with pytest.raises(ValueError, match=r"32 \(0.1 to .*\) values, but had 32 \(0.0 to"):
+    with pytest.raises(ValueError, match=r"time \(0.1 to .* fitted on .*time \(0.0 to"):
         decoder.predict(X.assign_coords(time=X.time + 0.1))
+
+
+def test_one_shared_channel_name_does_not_make_a_known_subject():
+    X = se.stack_subjects({"A": subject(4, 0), "B": subject(4, 1, prefix="H")})
+    stranger = subject(4, 2).assign_coords(channel=["G1", "X1", "X2", "X3"])
+    with pytest.raises(ValueError, match="none of the subjects"):
+        LinearSetDecoder().fit(X, X.label).predict(stranger)

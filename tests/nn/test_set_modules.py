@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from benchmarks.plain_set_network import PlainSetNetwork
 from skecog.nn import MIXINGS, POOLINGS, ChannelMLP, ChannelTCN, SetNetwork, seeded
-from skecog.nn._dropout import Dropout
+from skecog.nn._set import Dropout
 
 
 def everyone(n, n_channels):

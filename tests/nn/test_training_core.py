@@ -7,6 +7,7 @@ import torch
 from sklearn.exceptions import NotFittedError
 from skorch.callbacks import Callback, EarlyStopping
 
+from skecog._fitting import whole_fit
 from skecog.nn import Net, NetworkEstimator, Rows
 
 
@@ -59,6 +60,7 @@ class Regressor(NetworkEstimator):
         self.n_features_in_ = state["n_features"]
         super()._set_state(state)
 
+    @whole_fit
     def fit(self, X, y):
         seed = self._begin_fit()
         self.n_features_in_ = X.shape[1]
@@ -134,7 +136,7 @@ def test_untrained_weights_can_win(data):
 
 
 def test_ctrl_c_propagates_and_leaves_no_model(data):
-    model = Regressor().fit(*data).set_params(callbacks=[Interrupt()])
+    model = Regressor(callbacks=[Interrupt()])
     with pytest.raises(KeyboardInterrupt):
         model.fit(*data)
     with pytest.raises(NotFittedError):

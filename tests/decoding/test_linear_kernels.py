@@ -1,4 +1,4 @@
-"""The linear path's kernels, against independent references."""
+"""The linear decoder's kernels, against independent references."""
 
 import numpy as np
 import pytest
@@ -11,16 +11,19 @@ from scipy.stats import multivariate_normal
 from sklearn.covariance import oas
 from sklearn.linear_model import LogisticRegression
 
-from skecog.decoding._classifiers import (
+from skecog.decoding._empirical_bayes import (
+    Eigenbasis,
+    Prior,
     discriminant,
-    expected_frequencies,
-    log_frequencies,
+    inverse_root,
+    learn_priors,
+    log_shares,
     logistic,
-    stack,
+    measure,
+    shrink,
 )
-from skecog.decoding._covariance import inverse_root, measure, shrink
-from skecog.decoding._features import _band_power, _bin, _impute, _median
-from skecog.decoding._prior import Axes, Prior, learn_priors
+from skecog.decoding._features import _band_power, _bin, _impute
+from skecog.decoding._stacking import expected_log_priors, stack
 
 
 def covariance(rng, n):
@@ -38,7 +41,7 @@ def problem():
     rng, y = np.random.default_rng(0), np.arange(90) % 3
     X = rng.normal(size=(90, 3, 4)) + 0.5 * rng.normal(size=(3, 3, 4))[y]
     m, G, S = moments_of(X, y), covariance(rng, 3), covariance(rng, 4)
-    return X, y, G, S, Prior(m, Axes.of(G, m.spatial), Axes.of(S, m.temporal))
+    return X, y, G, S, Prior(m, Eigenbasis.of(G, m.spatial), Eigenbasis.of(S, m.temporal))
 
 
 def test_the_discriminant_equals_the_dense_gaussian_solution(problem):
@@ -55,12 +58,13 @@ def test_logistic_equals_scikit_learn_on_features_scaled_by_the_prior(problem):
     X, y, *_, prior = problem
     # A flat prior keeps every component.
     flat = Prior(
-        prior.moments, *(Axes(1 + a.variances / 9, a.directions) for a in (prior.space, prior.time))
+        prior.moments,
+        *(Eigenbasis(1 + a.variances / 9, a.directions) for a in (prior.space, prior.time)),
     )
     scaled = (flat.rotate(X) * np.sqrt(flat.variances)).reshape(90, -1)
     expected = LogisticRegression(tol=1e-8, max_iter=1000).fit(scaled, y).predict_proba(scaled)
     model = logistic(flat, [X[:40], X[40:]], y, 3)
-    assert_allclose(softmax(model(X) + log_frequencies(np.bincount(y)), 1), expected, atol=3e-3)
+    assert_allclose(softmax(model(X) + log_shares(np.bincount(y)), 1), expected, atol=3e-3)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -105,9 +109,9 @@ def test_shrinkage_equals_scikit_learn():
 
 def test_stacking_recovers_the_weights_and_ignores_noise():
     rng = np.random.default_rng(0)
-    evidence = rng.normal(size=(5000, 3, 3))
-    y = (evidence @ [0.7, 0, -0.3] + rng.gumbel(size=(5000, 3))).argmax(axis=1)
-    assert_allclose(stack(evidence, 0, y, np.ones(3), 1), [0.7, 0, 0], atol=0.05)
+    logits = rng.normal(size=(5000, 3, 3))
+    y = (logits @ [0.7, 0, -0.3] + rng.gumbel(size=(5000, 3))).argmax(axis=1)
+    assert_allclose(stack(logits, 0, y, np.ones(3), 1), [0.7, 0, 0], atol=0.05)
 
 
 @given(st.lists(st.booleans(), min_size=2, max_size=6).filter(any))
@@ -120,8 +124,8 @@ def test_imputation_is_the_conditional_mean(present):
 
 
 def test_only_an_imbalance_beyond_chance_is_expected_again():
-    assert_allclose(np.exp(expected_frequencies(np.array([46, 50, 0]))), [0.5, 0.5, 0], atol=1e-3)
-    assert_allclose(np.exp(expected_frequencies(np.array([900, 100]))), [0.9, 0.1], atol=1e-3)
+    assert_allclose(np.exp(expected_log_priors(np.array([46, 50, 0]))), [0.5, 0.5, 0], atol=1e-3)
+    assert_allclose(np.exp(expected_log_priors(np.array([900, 100]))), [0.9, 0.1], atol=1e-3)
 
 
 def test_band_power_equals_scipy():
@@ -142,9 +146,3 @@ def test_bins_keep_the_mean(n_freqs, n_times):
     binned = _bin(x)
     assert binned.size <= 320
     assert binned.mean() == pytest.approx(x.mean(), rel=1e-5)
-
-
-@given(st.integers(1, 40), st.integers(0, 1))
-def test_the_median_equals_numpys(n, axis):
-    values = np.random.default_rng(n).normal(size=(n, n + 1, 3))
-    assert_allclose(_median(values, axis), np.median(values, axis))
