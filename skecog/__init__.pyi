@@ -14,6 +14,7 @@ from . import reconstruction as reconstruction
 from . import stats as stats
 from . import study as study
 from . import trials as trials
+from .decoding import LinearSetDecoder as LinearSetDecoder
 from .decoding import PerSubject as PerSubject
 from .decoding import SetDecoder as SetDecoder
 from .encoding import BandedRidgeEncoder as BandedRidgeEncoder
