@@ -90,7 +90,7 @@ def bad_channels(n_trials, form):
 
 
 def cases(quick):
-    for n_trials in [40] if quick else [40, 400]:
+    for n_trials in [20] if quick else [20, 200]:
         r = Recording(THESIS, n_trials, tmin=TMIN)
         yield from references(r)
         yield from (bandpass(r), resample(r, 1, 4), artifacts(r))

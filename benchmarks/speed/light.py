@@ -55,6 +55,6 @@ def averaging_and_stacking(r):
 
 
 def cases(quick):
-    r = Recording(THESIS, 100 if quick else 400)
+    r = Recording(THESIS, 100 if quick else 200)
     yield from small_steps(r)
     yield from averaging_and_stacking(r)

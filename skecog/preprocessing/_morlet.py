@@ -25,7 +25,7 @@ _BANDWIDTH, _EDGE, _CUTOFF = 2, 3, {np.dtype("float32"): 5.0, np.dtype("float64"
 _LOCAL = 0.5  # the width of the local mean at an end, in periods
 _LEAST_ENERGY = 0.01  # an epoch far shorter than the wavelet holds next to none
 _SEGMENT = 40  # samples per matrix product: longer ones waste work, shorter ones time
-_TILE_BYTES = 3 * 2**19  # of amplitudes at a time on the CPU
+_TILE_BYTES = 2**21  # of amplitudes at a time on the CPU
 _DEVICE_TILES = 64  # a GPU needs far more work per call
 
 

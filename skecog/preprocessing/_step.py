@@ -33,7 +33,7 @@ from ..trials import (
     sample_rows,
 )
 
-_BATCH_BYTES = 2**22  # of input: a core's share of the cache, and enough to hide Python's overhead
+_BATCH_BYTES = 6 * 2**20  # of input: it fits the cache, and is enough to hide the cost of Python
 _EXPANSION = 6  # how many times that a stage's result may take
 _DEVICE_BATCHES, _DEVICE_THREADS = 8, 4  # a GPU needs more work per call, and holds each batch
 _CLUSTER_BATCHES = 8  # per task, to outweigh the cost of sending one
