@@ -1,13 +1,14 @@
 """Express each series relative to its pre-stimulus baseline."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr
 from sklearn.utils import Tags
 
-from .._device import Array, namespace
+from .._device import Array
 from .._parameters import one_of
 from ..trials import Interval, Layout
 from ._step import Batch, Stage, Step, Stream, check_gain, with_attrs
@@ -18,7 +19,6 @@ from ._windows import (
     geometric_means,
     mean_amplitudes,
     milliseconds,
-    shifted,
 )
 
 _MODES = {
@@ -60,40 +60,28 @@ def centre(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 class Decibels(Stage):
     """The stage of `BaselineDB`.
 
-    The mean of decibels over a window is the decibels of the window's geometric mean. So where
-    windows follow, the wavelets call `summarise` and then `from_summary` in its place.
+    The wavelets do not call it. They give `convert` the amplitudes that later steps read, or the
+    geometric means of windows, whose decibels are the windows' mean decibels.
     """
 
     baseline: Spans  # none if it is pooled
-    geometric: bool  # whether the baseline's level is its geometric mean
+    mean: Callable[[Array, Spans], Array]  # which gives the baseline's level
     pooled: np.ndarray | None
 
     def __call__(self, batch: Batch) -> np.ndarray:
         _refuse_negative(batch.values)
         if self.pooled is not None:
-            return self.from_summary(batch, batch.values)
-        ((start, stop),) = self.baseline
-        baseline = batch.values[..., start:stop]
+            return self.convert(batch, batch.values, None)
+        baseline = batch.values[..., slice(*self.baseline[0])]
         largest = baseline.max(axis=-1, keepdims=True)
-        mean = geometric_means if self.geometric else mean_amplitudes
-        level = mean(baseline / (largest + (largest == 0)), shifted(self.baseline, -start))
-        return self._convert(batch, batch.values, level * largest)
+        level = self.mean(baseline / (largest + (largest == 0)), ((0, baseline.shape[-1]),))
+        return self.convert(batch, batch.values, level * largest)
 
-    def summarise(self, coefficients: Array, windows: Spans) -> Array:
-        """Each window's geometric mean and then, unless it is pooled, the baseline's level."""
-        if self.geometric or self.pooled is not None:
-            return geometric_means(coefficients, windows + self.baseline)
-        means = geometric_means(coefficients, windows), mean_amplitudes(coefficients, self.baseline)
-        return namespace(coefficients).concat(means, axis=-1)
-
-    def from_summary(self, batch: Batch, summary: np.ndarray) -> np.ndarray:
-        """The decibels of what `summarise` gave."""
-        if self.pooled is None:
-            return self._convert(batch, summary[..., :-1], summary[..., -1:])
-        level = self.pooled[..., None] * summary.any(axis=-1, keepdims=True)
-        return self._convert(batch, summary, level.astype(summary.dtype))
-
-    def _convert(self, batch: Batch, amplitudes: np.ndarray, level: np.ndarray) -> np.ndarray:
+    def convert(self, batch: Batch, amplitudes: np.ndarray, level: np.ndarray | None) -> np.ndarray:
+        """The decibels relative to the trials' own `level`, or else to the pooled one."""
+        if level is None:
+            live = amplitudes.any(axis=-1, keepdims=True)
+            level = (np.asarray(self.pooled)[..., None] * live).astype(amplitudes.dtype)
         message = "BaselineDB: these channels are flat and give 0 dB: {}."
         batch.warn(message, level == 0, self.layout)
         return decibels(amplitudes, level)
@@ -249,9 +237,8 @@ class BaselineDB(_BaselineStep):
     def _stage(self, layout: Layout) -> Stage:
         own = () if self._mode == "pooled" else self._spans
         units = "dB of amplitude" if layout.attrs.get("units") == "amplitude" else "dB"
-        return Decibels(
-            self._relative(layout, units), own, self._mode == "mean-log", self.baseline_
-        )
+        mean = geometric_means if self._mode == "mean-log" else mean_amplitudes
+        return Decibels(self._relative(layout, units), own, mean, self.baseline_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -20,8 +20,8 @@ class Batched(Step):
     """Run signal steps a few trials at a time on all cores, so that no intermediate exists whole.
 
     The result, fitted state included, is that of `transformer` alone, whatever the batch size. It
-    also comes sooner: wavelets that are followed by windows are computed only at the samples that
-    the windows and the baseline read. Memory maps and Dask arrays are read lazily. Within
+    also comes sooner: wavelets are computed only at the samples that the `BaselineDB`, `Crop` and
+    `WindowAverage` after them read. Memory maps and Dask arrays are read lazily. Within
     ``joblib.parallel_config(backend="dask")``, the batches run on the cluster.
 
     Parameters

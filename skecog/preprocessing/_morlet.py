@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +16,7 @@ from ..trials import Interval, Layout, TimeAxis
 from ._bands import BandMeans
 from ._baseline import Decibels, centre
 from ._step import Batch, Stage, Step, Stream, with_attrs
-from ._windows import Cut, Spans, WindowMeans, mean_amplitudes, shifted
+from ._windows import Cut, Spans, WindowMeans, geometric_means, mean_amplitudes, shifted
 
 _THESIS_FREQS = np.geomspace(1, 250, 30)
 _LONGEST = 1000  # the most that a wavelet's standard deviation may be, in epochs
@@ -180,7 +181,7 @@ class MorletAmplitude(Step):
             edge=(("freq", "time"), self.edge_mask_),
         )
         spectral = with_attrs(spectral, units="amplitude")
-        return _Amplitudes(spectral, self._bank, device=self._bank.device)
+        return _Wavelets(spectral, self._bank, ((0, len(self.times_)),), device=self._bank.device)
 
 
 def _positives(name: str, given: ArrayLike) -> np.ndarray:
@@ -202,49 +203,59 @@ class Bank:
 
 
 @dataclass
-class _Amplitudes(Stage):
-    bank: Bank
+class _Wavelets(Stage):
+    """The amplitudes or their `decibels`, within one span or `averaged` over each of several."""
 
-    def __call__(self, batch: Batch) -> np.ndarray:
-        everywhere = ((0, len(self.bank.positions)),)
-        return morlet_amplitudes(batch.values, self.bank, everywhere, abs)
+    bank: Bank
+    spans: Spans
+    averaged: bool = False
+    decibels: Decibels | None = None
 
     def fuse(self, later: list[Stage]) -> list[Stage]:
-        """Take over the windows, and the crops and decibels that come before them."""
-        first, decibels, bands = 0, None, []
-        for i, stage in enumerate(later):
-            if isinstance(stage, Cut):
+        """Take over the crops, decibels and windows that follow."""
+        first, decibels, layout, later = 0, None, self.layout, list(later)
+        while later:
+            if isinstance(stage := later[0], Cut):
                 first += stage.span.start
-            elif isinstance(stage, Decibels) and not (decibels or bands):
+            elif isinstance(stage, Decibels) and decibels is None:
                 decibels = replace(stage, baseline=shifted(stage.baseline, first))
-            elif isinstance(stage, BandMeans):  # it commutes with the windows, and so can wait
-                bands.append(stage)
-            elif isinstance(stage, WindowMeans):
-                layout = self.layout.swap("time", {"window": len(stage.spans)})
-                windows = shifted(stage.spans, first)
-                fused = _Windowed(layout, self.bank, windows, decibels, device=self.device)
-                return [fused, *(replace(b, layout=stage.layout) for b in bands), *later[i + 1 :]]
             else:
                 break
-        return [self, *later]
-
-
-@dataclass
-class _Windowed(Stage):
-    """The means over windows of the amplitudes, or of their decibels."""
-
-    bank: Bank
-    windows: Spans
-    decibels: Decibels | None
+            layout = later.pop(0).layout
+        spans, averaged = ((0, layout.shape[-1]),), False
+        # Means over bands commute with means over windows, and so can wait for them.
+        bands = list(takewhile(lambda stage: isinstance(stage, BandMeans), later))
+        if later[len(bands) :] and isinstance(windows := later[len(bands)], WindowMeans):
+            spans, averaged = windows.spans, True
+            layout = layout.swap("time", {"window": len(spans)})
+            later[: len(bands) + 1] = [replace(stage, layout=windows.layout) for stage in bands]
+        spans = shifted(spans, first)
+        return [_Wavelets(layout, self.bank, spans, averaged, decibels, device=self.device), *later]
 
     def __call__(self, batch: Batch) -> np.ndarray:
+        baseline = self.decibels.baseline if self.decibels else ()
+        summary = morlet_amplitudes(batch.values, self.bank, self.spans + baseline, self._summarise)
         if self.decibels is None:
-            means = partial(mean_amplitudes, spans=self.windows)
-            return morlet_amplitudes(batch.values, self.bank, self.windows, means)
-        needed = self.windows + self.decibels.baseline
-        summarise = partial(self.decibels.summarise, windows=self.windows)
-        summary = morlet_amplitudes(batch.values, self.bank, needed, summarise)
-        return self.decibels.from_summary(batch, summary)
+            return summary
+        if not baseline:
+            return self.decibels.convert(batch, summary, None)
+        return self.decibels.convert(batch, summary[..., :-1], summary[..., -1:])
+
+    def _summarise(self, coefficients: Array) -> Array:
+        """A tile's amplitudes or their means, and then the baseline's level if it is needed."""
+        decibels = self.decibels
+        if not self.averaged:
+            values = abs(coefficients[:, slice(*self.spans[0])])
+        elif decibels is None:
+            values = mean_amplitudes(coefficients, self.spans)
+        elif decibels.mean is geometric_means:
+            return geometric_means(coefficients, self.spans + decibels.baseline)
+        else:
+            values = geometric_means(coefficients, self.spans)
+        if decibels is None or not decibels.baseline:
+            return values
+        level = decibels.mean(coefficients, decibels.baseline)
+        return namespace(values).concat([values.T, level.T]).T
 
 
 def morlet_amplitudes(
