@@ -122,7 +122,7 @@ def growth():
 
 
 def _cost(step, X):
-    seconds, result = best_time(lambda: step.transform(X), 1.5)
+    seconds, result = best_time(lambda: step.transform(X), 0.3)
     return seconds, peak_megabytes(lambda: step.transform(X)) - result.nbytes / 1e6
 
 
