@@ -53,6 +53,7 @@ def pretend_gpu(monkeypatch):
     stand_ins = {
         "is_available": lambda: True,
         "device_count": lambda: 1,
+        "is_bf16_supported": lambda **_: False,
         "current_device": lambda: 0,
         "is_current_stream_capturing": lambda: False,
         "get_rng_state": lambda device=None: torch.get_rng_state(),

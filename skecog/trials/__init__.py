@@ -2,19 +2,19 @@
 
 from ._average import average_repeats
 from ._epochs import channel_coords
-from ._intake import as_trials, column_names, trial_coord, unwrap
-from ._kinds import INTRACRANIAL, UNSTATED, ChannelKinds, channel_kinds, not_neural, sample_rows
+from ._fitted import FittedInput, check_unit, usual_magnitude
+from ._kinds import INTRACRANIAL, UNSTATED, ChannelKinds, channel_kinds, sample_rows
+from ._labelling import as_trials
 from ._layout import Coords, Interval, Layout, TimeAxis
 from ._names import bare_names, electrode_keys, lead_key, match_names
 from ._read import (
-    FittedInput,
     Trials,
-    check_unit,
+    column_names,
     find_absent,
     match_channels,
-    read_complete,
     read_trials,
-    usual_magnitude,
+    trial_coord,
+    unwrap,
 )
 from ._stack import stack_subjects
 
@@ -40,8 +40,6 @@ __all__ = [
     "lead_key",
     "match_channels",
     "match_names",
-    "not_neural",
-    "read_complete",
     "read_trials",
     "sample_rows",
     "stack_subjects",

@@ -108,11 +108,6 @@ def channel_kinds(
     return ChannelKinds(kinds, dict(sorted(reasons.items())))
 
 
-def not_neural(names: Iterable[object], types: Iterable[str]) -> dict[int, str]:
-    """The channels that do not record the brain, each with the reason."""
-    return channel_kinds(names, types).reasons
-
-
 def sample_rows(n_trials: int) -> np.ndarray:
     """A fixed few of the trials. They are not evenly spaced, as the classes may alternate."""
     return np.sort(np.random.default_rng(0).permutation(n_trials)[:N_SAMPLE_TRIALS])

@@ -105,14 +105,6 @@ class Layout:
         """The channels' names, or ``None``."""
         return self.get("channel") if "channel" in self.dims else None  # not one selected channel
 
-    @property
-    def signals(self) -> np.ndarray | slice:
-        """An index of the channels that are not triggers, which would tell a model the answer."""
-        types = self.get("channel_type")
-        if types is None or self.dims[0] != "channel" or "stim" not in types:
-            return slice(None)
-        return np.flatnonzero(types != "stim")
-
     def kinds(self, values: Any = None) -> ChannelKinds:
         """What each channel is, by the labels and by a few trials of `values` if they are given.
 

@@ -1,5 +1,6 @@
 """The one intake that every estimator uses: values, labels, and checks on both."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,9 +8,9 @@ import numpy as np
 import xarray as xr
 from sklearn.utils import check_array
 
-from ._intake import take_apart, unwrap
-from ._kinds import channel_kinds, sample_rows
-from ._layout import Coords, Layout
+from ._epochs import from_epochs
+from ._kinds import channel_kinds
+from ._layout import AXES, Coords, Layout
 from ._names import match_names
 
 
@@ -46,10 +47,6 @@ class Trials:
         fitted.check_like(self.layout, estimator, "channel" if by_channel else None, name)
         order = match_channels(fitted, self.layout) if by_channel else slice(None)
         return self.take_channels(order)
-
-    def without_triggers(self) -> "Trials":
-        """These trials less their trigger channels."""
-        return self.take_channels(self.layout.signals)
 
     def unstacked(self, name: str = "X") -> "Trials":
         """One subject's rows of a stack, with its channels' labels and no padding. Others pass."""
@@ -127,15 +124,57 @@ def read_trials(
     return Trials(values, *take_apart(X))
 
 
-def read_complete(X: Any, *, remedy: str, name: str = "X", vector: bool = False) -> Trials:
-    """Like `read_trials`, but load the values as floats, and refuse NaN and absent channels.
+def column_names(X: Any) -> list[str] | None:
+    """The names of a DataFrame's columns, if they are text."""
+    names = list(getattr(X, "columns", []))
+    return names if names and all(isinstance(name, str) for name in names) else None
 
-    With `vector`, one value per trial is accepted too.
-    """
-    trials = read_trials(X, name=name, vector=vector).unstacked(name)
-    values = trials.read()
-    find_absent(values, trials.layout, refuse=remedy, name=name)
-    return replace(trials, values=values)
+
+def is_epochs(data: Any) -> bool:
+    """Whether `data` is an Epochs, or the list of them that scikit-learn's splitters make."""
+    mne = sys.modules.get("mne")
+    first = data[0] if isinstance(data, list) and data else data
+    return mne is not None and isinstance(first, mne.BaseEpochs)
+
+
+def unwrap(X: Any, *, find_triggers: bool = True) -> Any:
+    """Turn Epochs or a DataArray into a DataArray in the usual axis order; pass the rest on."""
+    if is_epochs(X):
+        values, layout, coords = from_epochs(X, find_triggers=find_triggers)
+        return layout.wrap(values, coords)
+    if not isinstance(X, xr.DataArray) or X.ndim == 0:
+        return X
+    if "trial" not in X.dims:
+        if X.dims[0] in AXES:
+            raise ValueError(
+                f"The data have the axes {X.dims} and none named 'trial'. For a single trial, "
+                "use X.isel(trial=[i]) or X.expand_dims('trial')."
+            )
+        X = X.swap_dims({X.dims[0]: "trial"})
+    # Axes with other names have no usual place, so then only `trial` is moved.
+    order = AXES if set(X.dims) <= set(AXES) else dict.fromkeys(("trial", *X.dims))
+    dims = tuple(dim for dim in order if dim in X.dims)
+    return X if dims == X.dims else X.transpose(*dims)
+
+
+def trial_coord(X: Any, name: str) -> np.ndarray | None:
+    """One value of the coordinate `name` for each trial, or ``None`` if `X` has none."""
+    X = unwrap(X, find_triggers=False)
+    if not isinstance(X, xr.DataArray) or name not in X.coords:
+        return None
+    coord = X.coords.variables[name]
+    return np.broadcast_to(coord.values, len(X)) if coord.dims in {(), ("trial",)} else None
+
+
+def take_apart(X: xr.DataArray) -> tuple[Layout, Coords]:
+    """The layout of labelled trials, and their coordinates that vary by trial."""
+    by_trial: Coords = {}
+    shared: Coords = {}
+    for key, coord in X.coords.variables.items():
+        dims = tuple(map(str, coord.dims))
+        (by_trial if "trial" in dims else shared)[str(key)] = dims, coord.values
+    layout = Layout(tuple(map(str, X.dims[1:])), X.shape[1:], shared, X.attrs, labelled=True)
+    return layout, by_trial
 
 
 def find_absent(
@@ -208,105 +247,3 @@ def match_channels(fitted: Layout, given: Layout) -> np.ndarray | slice:
     if missing := known[order < 0].tolist():
         raise ValueError(f"X lacks the channels {missing}, which it had in fit. Pass them too.")
     return order
-
-
-@dataclass(frozen=True)
-class FittedInput:
-    """What a model was fitted on, against which it checks later trials.
-
-    `given` is the layout of fit's trials, `used` lists its neural channels, and `excluded` says
-    why each other one is not read. `magnitude` is the usual range of a trial's root mean square.
-    """
-
-    given: Layout
-    used: np.ndarray
-    excluded: dict[Any, str]
-    magnitude: tuple[float, float]
-
-    @classmethod
-    def learn(cls, trials: Trials, name: str = "X") -> "FittedInput":
-        """Record one subject's trials. Only a few of them are read."""
-        kinds, names = trials.layout.kinds(trials.values), trials.layout.channels
-        excluded = {i if names is None else names.item(i): why for i, why in kinds.reasons.items()}
-        if trials.layout.dims and not kinds.neural.any():
-            raise ValueError(f"{name} has no channel that a model may read: {excluded}.")
-        used = np.flatnonzero(kinds.neural) if trials.layout.dims else np.zeros(1, int)
-        return cls(trials.layout, used, excluded, usual_magnitude(trials, used))
-
-    @property
-    def layout(self) -> Layout:
-        """The layout of what the model reads."""
-        return self.given.take("channel", self.used) if self.excluded else self.given
-
-    def select(
-        self, trials: Trials, estimator: str, name: str = "X", tolerance: float = 10
-    ) -> Trials:
-        """The channels of `trials` that the model reads, in its order. See `channels`."""
-        return trials.take_channels(self.channels(trials, estimator, name, tolerance))
-
-    def channels(
-        self, trials: Trials, estimator: str, name: str = "X", tolerance: float = 10
-    ) -> np.ndarray | slice:
-        """Index the channels of `trials` that the model reads, for callers that read in batches.
-
-        Other axes, a missing or newly bad channel, and values that are `tolerance` times larger or
-        smaller than fit's are refused. A model that absorbs any scale passes ``math.inf``.
-        """
-        layout, by_channel = trials.layout, self.given.dims[:1] == ("channel",)
-        self.given.check_like(layout, estimator, "channel" if by_channel else None, name)
-        index = self._match(layout, estimator, name) if by_channel else slice(None)
-        check_unit(trials, index, self.magnitude, estimator, name, tolerance)
-        return index
-
-    def _match(self, layout: Layout, estimator: str, name: str) -> np.ndarray | slice:
-        index: np.ndarray | slice
-        named = self.given.channels is not None and layout.channels is not None
-        if not named and self.excluded and layout.shape[0] == self.given.shape[0]:
-            index = self.used
-        else:
-            index = match_channels(self.layout if named else self.given, layout)
-        bad = layout.get("bad")
-        if bad is not None and bad[index].any():
-            names = np.arange(len(bad)) if layout.channels is None else layout.channels
-            raise ValueError(
-                f"{name} marks the channels {names[index][bad[index].astype(bool)].tolist()} bad, "
-                f"but {estimator} was fitted on them. Mark them bad in both, and fit again."
-            )
-        return index
-
-
-def usual_magnitude(trials: Trials, channels: np.ndarray | slice) -> tuple[float, float]:
-    """The range in which a trial's root mean square usually lies, for `check_unit`."""
-    sizes = _magnitudes(trials, channels)
-    low, high = np.quantile(sizes, [0.05, 0.95]) if len(sizes) else (0, np.inf)
-    return float(low), float(high)
-
-
-def check_unit(
-    trials: Trials,
-    channels: np.ndarray | slice,
-    magnitude: tuple[float, float],
-    estimator: str,
-    name: str = "X",
-    tolerance: float = 10,
-) -> None:
-    """Refuse values that are `tolerance` times larger or smaller than fit's `magnitude`."""
-    if tolerance == np.inf:
-        return
-    sizes, (low, high) = _magnitudes(trials, channels), magnitude
-    if len(sizes) * np.prod(trials.layout.shape) < 16:  # a few values may be anything by chance
-        return
-    if not low / tolerance <= (size := np.median(sizes)) <= high * tolerance:
-        raise ValueError(
-            f"{name} has values of about {size:.2g}, but {estimator} was fitted on values of "
-            f"{low:.2g} to {high:.2g}. Give both in the same unit."
-        )
-
-
-def _magnitudes(trials: Trials, channels: np.ndarray | slice) -> np.ndarray:
-    """The root mean square of a few trials, apart from those that are all 0 or absent."""
-    values = trials.read(sample_rows(len(trials)))
-    values = (values[:, channels] if values.ndim > 1 else values).reshape(len(values), -1)
-    present = np.isfinite(values)
-    squares = np.square(values, dtype=float).sum(axis=1, where=present)
-    return np.sqrt(squares[squares > 0] / present.sum(axis=1)[squares > 0])

@@ -1,6 +1,5 @@
 """Give trials their labels."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ._epochs import from_epochs
-from ._layout import AXES, Coords, Layout
+from ._layout import Coords, Layout
 from ._names import match_names
+from ._read import column_names, take_apart, unwrap
 
 # These would otherwise be taken for labels of the trials.
 _MISSPELLED = {
@@ -20,48 +19,6 @@ _MISSPELLED = {
     "subjects": "subject",
     "runs": "run",
 } | dict.fromkeys(["channel", "ch_names"], "channels")
-
-
-def column_names(X: Any) -> list[str] | None:
-    """The names of a DataFrame's columns, if they are text."""
-    names = list(getattr(X, "columns", []))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-def is_epochs(data: Any) -> bool:
-    """Whether `data` is an Epochs, or the list of them that scikit-learn's splitters make."""
-    mne = sys.modules.get("mne")
-    first = data[0] if isinstance(data, list) and data else data
-    return mne is not None and isinstance(first, mne.BaseEpochs)
-
-
-def unwrap(X: Any, *, find_triggers: bool = True) -> Any:
-    """Turn Epochs or a DataArray into a DataArray in the usual axis order; pass the rest on."""
-    if is_epochs(X):
-        values, layout, coords = from_epochs(X, find_triggers=find_triggers)
-        return layout.wrap(values, coords)
-    if not isinstance(X, xr.DataArray) or X.ndim == 0:
-        return X
-    if "trial" not in X.dims:
-        if X.dims[0] in AXES:
-            raise ValueError(
-                f"The data have the axes {X.dims} and none named 'trial'. For a single trial, "
-                "use X.isel(trial=[i]) or X.expand_dims('trial')."
-            )
-        X = X.swap_dims({X.dims[0]: "trial"})
-    # Axes with other names have no usual place, so then only `trial` is moved.
-    order = AXES if set(X.dims) <= set(AXES) else dict.fromkeys(("trial", *X.dims))
-    dims = tuple(dim for dim in order if dim in X.dims)
-    return X if dims == X.dims else X.transpose(*dims)
-
-
-def trial_coord(X: Any, name: str) -> np.ndarray | None:
-    """One value of the coordinate `name` for each trial, or ``None`` if `X` has none."""
-    X = unwrap(X, find_triggers=False)
-    if not isinstance(X, xr.DataArray) or name not in X.coords:
-        return None
-    coord = X.coords.variables[name]
-    return np.broadcast_to(coord.values, len(X)) if coord.dims in {(), ("trial",)} else None
 
 
 def as_trials(
@@ -166,17 +123,6 @@ def as_trials(
                 coords[name] = (dim, _one_each(name, values, dim, trials))
     trials = _type_triggers(trials.assign_coords(coords), triggers)
     return trials if line_freq is None else trials.assign_attrs(line_freq=float(line_freq))
-
-
-def take_apart(X: xr.DataArray) -> tuple[Layout, Coords]:
-    """The layout of labelled trials, and their coordinates that vary by trial."""
-    by_trial: Coords = {}
-    shared: Coords = {}
-    for key, coord in X.coords.variables.items():
-        dims = tuple(map(str, coord.dims))
-        (by_trial if "trial" in dims else shared)[str(key)] = dims, coord.values
-    layout = Layout(tuple(map(str, X.dims[1:])), X.shape[1:], shared, X.attrs, labelled=True)
-    return layout, by_trial
 
 
 def _type_triggers(trials: xr.DataArray, triggers: ArrayLike | None) -> xr.DataArray:
