@@ -12,13 +12,8 @@ import xarray as xr
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from .._parallel import thread_map
+from ..preprocessing import Batched
 from ..trials import TimeAxis, as_trials
-
-# By name, as this package lies above the one that defines them. All are linear, and the filters
-# treat every channel alike, so re-referencing first gives what any order would.
-_REFERENCES = ("BipolarReref", "CommonAverageReref")
-_FILTERS = ("NotchFilter", "BandpassFilter", "Resample")
 
 _READ_VALUES = 2**20  # per read: what stays in the processor's cache
 _FILTER_VALUES = 2**26  # per call of the filters, which amortises their set-up
@@ -72,21 +67,17 @@ class Signal:
 
     def _cut_unfiltered(self, starts: np.ndarray, out: list[np.ndarray]) -> None:
         length = out[0].shape[-1]
-
-        def fill(piece: tuple[int, int, np.ndarray]) -> None:
-            first, stop, trials = piece
+        for first, stop, trials in _pieces(starts, length, self._read_size):
             values = self.read(first, stop)
             for trial in trials:
                 start = starts[trial]
                 a, b = max(start, first), min(start + length, stop)
                 out[trial][:, a - start : b - start] = values[:, a - first : b - first]
 
-        list(thread_map(fill, _pieces(starts, length, self._read_size)))
-
     def _cut_filtered(
         self, starts: np.ndarray, out: list[np.ndarray], stretch: range, whole: np.ndarray
     ) -> None:
-        def load(offset: int) -> None:
+        for offset in range(0, len(stretch), self._read_size):
             part = stretch[offset : offset + self._read_size]
             whole[:, offset : offset + len(part)] = values = self.read(part.start, part.stop)
             if not np.isfinite(values).all():
@@ -97,7 +88,6 @@ class Signal:
                     "it out with picks, or annotate that stretch as 'BAD_ACQ_SKIP'."
                 )
 
-        list(thread_map(load, range(0, len(stretch), self._read_size)))
         # Fitted once, so that all channels lose the same line frequency.
         some = whole[:: math.ceil(len(whole) / _FIT_CHANNELS)]
         filters = make_pipeline(*self.filters).fit(self._label(some, stretch.start))
@@ -136,14 +126,11 @@ def _pieces(starts: np.ndarray, length: int, size: int) -> Iterator[tuple[int, i
 
 def _sort_steps(steps: Any) -> tuple[list[Any], list[Any]]:
     """Fresh copies of the re-referencing steps, and of the filters."""
-    listed = list(_flatten(steps))
-    if other := [step for step in listed if type(step).__name__ not in _REFERENCES + _FILTERS]:
-        raise ValueError(
-            f"steps holds {other[0]!r}, but only {', '.join(_FILTERS + _REFERENCES)} can run "
-            "before cutting. Apply it to the trials."
-        )
-    references = [clone(step) for step in listed if type(step).__name__ in _REFERENCES]
-    return references, [clone(step) for step in listed if type(step).__name__ in _FILTERS]
+    listed = [clone(step) for step in _flatten(steps)]
+    if other := [step for step in listed if not getattr(step, "before_cutting", None)]:
+        raise ValueError(f"steps holds {other[0]!r}, which needs trials. Apply it to the trials.")
+    references = [step for step in listed if step.before_cutting == "channels"]
+    return references, [step for step in listed if step.before_cutting == "time"]
 
 
 def _flatten(steps: Any) -> Iterator[Any]:
@@ -152,7 +139,7 @@ def _flatten(steps: Any) -> Iterator[Any]:
     if isinstance(steps, list | tuple):
         for step in steps:
             yield from _flatten(step)
-    elif type(steps).__name__ == "Batched":
+    elif isinstance(steps, Batched):
         yield from _flatten(steps.transformer)
     elif steps not in (None, "passthrough"):
         yield steps

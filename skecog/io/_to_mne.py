@@ -7,7 +7,6 @@ import pandas as pd
 import xarray as xr
 
 from .._optional import require
-from .._parallel import even_blocks, thread_map
 from ..trials import TimeAxis, unwrap
 
 
@@ -37,7 +36,7 @@ def to_epochs(trials: xr.DataArray) -> Any:
     trials = _checked(trials, ("trial", "channel", "time"), "For frequencies, use to_tfr.")
     axis = TimeAxis.from_times(trials["time"].values)
     epochs = require("mne").EpochsArray(
-        _float64_copy(trials.values), _info(trials, axis.sfreq), tmin=axis.tmin, verbose=False
+        trials.values.astype(float), _info(trials, axis.sfreq), tmin=axis.tmin, verbose=False
     )
     with require("mne").use_log_level("warning"):
         epochs.metadata = _metadata(trials)
@@ -72,7 +71,7 @@ def to_tfr(amplitudes: xr.DataArray) -> Any:
     if freqs is None or freqs.dtype.kind not in "fiu":
         raise ValueError("to_tfr needs a freq coordinate in hertz. Use as_trials(X, freqs=...).")
     sfreq = 1 / np.median(np.diff(times)) if len(times) > 1 else 1.0
-    parts = _info(amplitudes, sfreq), _float64_copy(amplitudes.values), times, freqs.values
+    parts = _info(amplitudes, sfreq), amplitudes.values.astype(float), times, freqs.values
     mne = require("mne")
     with mne.use_log_level("warning"):
         if single:
@@ -91,13 +90,6 @@ def _checked(X: Any, dims: tuple[str, ...], remedy: str) -> xr.DataArray:
     if "electrode" in X.coords:
         raise ValueError("MNE holds one subject's channels. Convert before stack_subjects.")
     return X.transpose(*dims)
-
-
-def _float64_copy(values: np.ndarray) -> np.ndarray:
-    out = np.empty(values.shape)
-    blocks = even_blocks(len(values), values[:1].size)
-    list(thread_map(lambda rows: np.copyto(out[rows], values[rows]), blocks))
-    return out
 
 
 def _info(X: xr.DataArray, sfreq: float) -> Any:
