@@ -3,59 +3,73 @@
 import math
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 import xarray as xr
 from numpy.typing import DTypeLike
 
 from .._atomic import atomic_path
-from ._channels import describe_channels
-from ._events import Selection, events_of
-from ._open import open_recording
-from ._runs import Run, plan_run, report, trial_labels
-from ._signal import Signal
-from ._table import FilePath
-from ._timing import Window, stretches
+from .._memory import check_memory
+from .._parameters import positive
+from ._channels import Names, pick_channels, with_electrodes, with_triggers, with_units
+from ._events import Events, RunEvents, events_of
+from ._nwb import open_nwb
+from ._open import Source, open_recording
+from ._runs import Run, Window, plan_run, report, sample_trials
+from ._select import Selection, selected
+from ._signal import Cutter, Signal, Steps
+from ._table import FilePath, as_coordinate, column_name, with_one_type
+
+# The names of skecog's own axes and coordinates.
+_CHANNEL_LABELS = {"x", "y", "z", "bad", "channel_type"}
+_TAKEN = {"trial", "channel", "freq", "time", "window", "edge", "band", "electrode", "n_repeats"}
+_TRIAL_LABELS = {"stimulus", "subject", "session", "run", "onset"}
 
 
 def read_recording(
-    recording: Any,
-    events: Any = None,
+    recording: "Source | Sequence[Source]",
+    events: "Events | Sequence[Events]" = None,
     *,
     tmin: float | None = None,
     tmax: float | None = None,
     stimulus: str | None = None,
     select: Selection = None,
     onset: str = "onset",
-    onset_unit: str = "s",
-    steps: Any = None,
-    picks: str | Sequence[str] | None = None,
-    bads: Sequence[str] | None = None,
+    onset_unit: str | float = "s",
+    onset_offset: float | Sequence[float] = 0.0,
+    steps: Steps = None,
+    picks: Names = None,
+    bads: Names = None,
+    triggers: Names = None,
     electrodes: FilePath | pd.DataFrame | None = None,
+    position_unit: str | None = None,
+    unit: str | None = None,
     line_freq: float | None = None,
-    subject: Any = None,
-    runs: Sequence[Any] | None = None,
+    subject: str | int | None = None,
+    runs: Sequence[str | int] | None = None,
     keep_bad: bool = False,
     dtype: DTypeLike = "float32",
     memmap: FilePath | None = None,
+    overwrite: bool = False,
+    reader_options: Mapping[str, object] | None = None,
 ) -> xr.DataArray:
     """Cut a recording into labelled trials, one for each event.
 
-    An event whose trial would pass an end of the recording, cross a join or touch a ``BAD``
+    An event whose trial would pass an end of the recording, span a pause or touch a ``BAD``
     annotation gives no trial; nor does one without an onset or a stimulus. One warning lists
     them, and another says if the time before onset overlaps the previous stimulus.
 
     Parameters
     ----------
     recording : path, mne.io.Raw or mne.Epochs, or a list of them
-        Any file that MNE reads, such as EDF, BrainVision, FIF or EEGLAB. A list holds the runs
-        of one subject. A channel that is bad in any run is bad in all.
-    events : path, DataFrame or array, optional
+        A file such as EDF, BDF, BrainVision, FIF, EEGLAB, FieldTrip, Blackrock or Neuralynx. A
+        list holds the runs of one subject. A channel that is bad in any run is bad in all.
+    events : path, DataFrame, array or mne.Annotations, optional
         A table (see `read_events`), a sequence of onsets, or the result of ``mne.find_events``;
         for a list of recordings, a list of these. By default the annotations, whose columns are
         ``onset``, ``duration`` and ``description``.
@@ -66,24 +80,38 @@ def read_recording(
         The column that says which image was shown, and becomes ``stimulus``. It is not guessed.
     select : mapping or str, optional
         The rows to use: ``{"trial_type": ["face", "house"]}``, or a ``DataFrame.query`` such as
-        ``"stim_file != 'blank.png'"``. Columns are in lower case there, and onsets in seconds.
+        ``"correct and stim_file != 'blank.png'"``. Onsets are in seconds there.
     onset : str, default="onset"
-        The column of onsets, which count from the recording's first sample.
-    onset_unit : {"s", "ms", "samples"}, default="s"
-        Their unit.
+        The column of onsets. They count from the recording's first sample, on the clock of its own
+        annotations, which in EDF+ runs on through a pause.
+    onset_unit : {"s", "ms", "samples"} or float, default="s"
+        Their unit, or its length in seconds, such as ``1e-4`` for Presentation. Samples count from
+        0, but those of EEGLAB's ``latency`` from 1.
+    onset_offset : float or sequence of float, default=0
+        Seconds to add to the onsets, for a log whose clock started at another moment. A sequence
+        has one for each run.
     steps : step, list or Pipeline, optional
         Applied before cutting, so that no trial has filter edges: any of ``NotchFilter``,
         ``BandpassFilter``, ``Resample``, ``BipolarReref`` and ``CommonAverageReref``. Filters
-        stop at joins, and hold one run in memory (or, with `memmap`, on disk).
+        stop at pauses, and hold one run in memory (or, with `memmap`, on disk).
     picks : str or sequence of str, optional
-        Channel names or types, or ``"all"``. By default all but those typed as triggers.
+        Channel names or types, or ``"all"``. By default all but the triggers.
     bads : sequence of str, optional
         Bad channels, besides those that the recording marks.
+    triggers : sequence of str, optional
+        The trigger and photodiode channels, besides those typed so; the list may be empty. By
+        default they are also known by their names, and by their signal around the onsets.
     electrodes : path or DataFrame, optional
-        A table of positions, with the columns ``name``, ``x``, ``y`` and ``z``.
+        A table with the column ``name``. Its ``x``, ``y`` and ``z`` and its other columns, such as
+        a region, become coordinates. ``G01``, ``g1`` and ``EEG G1-Ref`` are one electrode.
+    position_unit : {"m", "cm", "mm", "um"}, optional
+        The unit of positions whose source states none, which then become metres. Without it they
+        are kept as they are.
+    unit : {"V", "mV", "uV", "nV"}, optional
+        The unit of the channels for which the file states none.
     line_freq : float, optional
         Mains frequency in hertz, if the recording does not state it.
-    subject : optional
+    subject : str or int, optional
         A name for the ``subject`` coordinate.
     runs : sequence, optional
         A ``run`` label for each recording. By default 1, 2, ..., or one table's own column.
@@ -92,14 +120,19 @@ def read_recording(
     dtype : {"float32", "float64"}, default="float32"
         The first holds 24-bit samples in half the memory. The second is exactly what MNE gives.
     memmap : path, optional
-        Write the values to this ``.npy`` file, and return them mapped from it. Without it,
+        Write the values to this new ``.npy`` file, and return them mapped from it. Without it,
         trials that would not fit in the free memory are refused at once.
+    overwrite : bool, default=False
+        Let `memmap` replace a file. Trials that were mapped from it must not be used afterwards.
+    reader_options : dict, optional
+        Keywords for MNE's reader of the format, such as ``{"data_format": "int32"}``.
 
     Returns
     -------
     xarray.DataArray of shape (trial, channel, time)
-        Volts, in the order of the events, with their columns as coordinates. A column named
-        like another coordinate, such as ``time`` or ``x``, gets the prefix ``trial_``.
+        Volts, in the order of the events, with their columns as coordinates. Where two names
+        would clash, a column of the events gets the prefix ``trial_``, and one of the electrodes
+        ``electrode_``.
 
     Examples
     --------
@@ -113,45 +146,123 @@ def read_recording(
     """
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype={dtype!r} must be 'float32' or 'float64'.")
-    sources, tables, labels = _one_per_run(recording, events, runs)
-    opened = [open_recording(source) for source in sources]
-    if any(part.events is not None for part in opened) and (
-        events is not None or steps is not None
-    ):
-        raise ValueError(
-            "This recording is already cut into epochs. Leave out events, and apply the steps to "
-            "the trials."
-        )
-    channels = describe_channels([part.raw for part in opened], picks, bads, electrodes, line_freq)
-    signals = [Signal(part.raw, channels, steps) for part in opened]
-    if len(rates := {signal.sfreq for signal in signals}) > 1:
-        raise ValueError(f"The runs have the rates {sorted(rates)} Hz. Pass steps=Resample(rate).")
-    window = Window.between(
-        opened[0].window[0] if tmin is None else tmin,
-        opened[0].window[1] if tmax is None else tmax,
-        signals[0].sfreq,
-        max(part.raw.duration for part in opened),
-    )
+    path = None if memmap is None else _check_memmap(memmap, overwrite)
+    sources, tables, labels, offsets = _one_per_run(recording, events, runs, onset_offset)
+    with ExitStack() as files:
+        opened = [
+            open_recording(source, reader_options or {}, files, table is None)
+            for source, table in zip(sources, tables, strict=True)
+        ]
+        if any(part.epoch for part in opened) and (events is not None or steps is not None):
+            raise ValueError(
+                "This recording is already cut into epochs. Leave out events, and apply the steps "
+                "to the trials."
+            )
+        described = []
+        for part, table, offset in zip(opened, tables, offsets, strict=True):
+            part = with_units(part, unit, position_unit if electrodes is None else None)
+            if electrodes is not None:
+                part = with_electrodes(part, electrodes, position_unit)
+            run = events_of(
+                part, table, onset=onset, unit=onset_unit, offset=offset, stimulus=stimulus
+            )
+            sample, rate = sample_trials(run.recording, run.table["onset"].to_numpy())
+            described.append(
+                run._replace(recording=with_triggers(run.recording, sample, rate, triggers))
+            )
+        recordings = [run.recording for run in described]
+        described, chosen = _select(described, select)
 
-    choices: Any = {"stimulus": stimulus, "select": select, "unit": onset_unit}
-    planned = []
-    for label, part, signal, table in zip(labels, opened, signals, tables, strict=True):
-        table = table if part.events is None else part.events
-        table = events_of(part.raw, table, onset, onset_unit, stimulus)
-        run = plan_run(label, signal, table, window, keep_bad=keep_bad, **choices)
-        planned.append(run if part.events is None else run.as_saved())
-    report(planned, window)
+        picked = pick_channels(recordings, picks, bads)
+        channels = _channel_labels(picked.table, described[0].table.columns)
+        if line_freq := line_freq or next((r.line_freq for r in recordings if r.line_freq), None):
+            channels.attrs["line_freq"] = positive("line_freq", line_freq, "hertz")
+        if triggers is not None:  # so that no later step looks for others
+            channels.attrs["triggers"] = "declared"
+        signals = list(map(Signal, recordings, picked.rows, picked.unusable))
+        cutter = Cutter(signals, channels, steps)
+
+        window = Window.between(tmin, tmax, cutter.sfreq, recordings)
+        column = column_name(stimulus or "stimulus")
+        ids = column if column in described[0].table else None
+        planned = [
+            plan_run(label, run, mask, window, stimulus=ids, unit=onset_unit, keep_bad=keep_bad)
+            for label, run, mask in zip(labels, described, chosen, strict=True)
+        ]
+        report(planned, window)
+        values = _cut(cutter, signals, planned, window, np.dtype(dtype), path, overwrite)
 
     given = {} if subject is None else {"subject": [subject] * len(labels)}
     if len(labels) > 1 or runs is not None or "run" not in planned[0].events:
         given["run"] = labels
-    channels = signals[0].channels
-    coords = {**trial_labels(planned, stimulus, given), **channels.coords, "time": window.times}
-    values = _cut(planned, window, np.dtype(dtype), memmap)
-    return xr.DataArray(values, coords, ("trial", "channel", "time"), attrs=channels.attrs)
+    coords = {**_trial_labels(planned, ids, given), **cutter.channels.coords, "time": window.times}
+    return xr.DataArray(values, coords, ("trial", "channel", "time"), attrs=cutter.attrs)
 
 
-def _one_per_run(recording: Any, events: Any, runs: Any) -> tuple[list, list, list]:
+def read_nwb(
+    path: FilePath | Sequence[FilePath],
+    events: "Events | Sequence[Events]" = None,
+    *,
+    series: str | None = None,
+    **options: Any,
+) -> xr.DataArray:
+    """Cut an electrical series of an NWB file into labelled trials.
+
+    Only the samples that are needed are read. The series' conversion factors and offset give
+    volts, and a jump in its timestamps is a pause. The file's ``invalid_times`` count as ``BAD``.
+
+    Parameters
+    ----------
+    path : path or list of paths
+        The file, or one for each run.
+    events : str, path, DataFrame or array, optional
+        The name of one of the file's intervals tables or series of stimuli, or any events that
+        `read_recording` takes, in seconds on the session's clock. By default the ``trials`` table,
+        or else the only table or series that there is.
+    series : str, optional
+        The electrical series' name, or that of its container, such as ``"LFP"``. It is needed
+        only if the file has several.
+    **options : dict
+        Any keyword of `read_recording`, such as `tmin`, `tmax`, `stimulus`, `select`, `steps` and
+        `memmap`. Trials are cut at ``start_time``, unless the table has a column ``onset`` or
+        `onset` names another.
+
+    Returns
+    -------
+    xarray.DataArray of shape (trial, channel, time)
+        Volts, with the columns of the events and of the electrodes table, such as ``x``, ``y``,
+        ``z`` and ``location``. Channels are named by a ``label``, ``channel_name`` or ``name``
+        column, or else by the electrodes' ids.
+
+    See Also
+    --------
+    read_nwb_images : The stimulus images that the file holds.
+
+    Notes
+    -----
+    A series of stimuli (``IndexSeries`` or ``ImageSeries``) gives events with the columns ``onset``
+    and ``stimulus``. If it shows at most one image in each row of an intervals table, that table
+    also gets the image in a column named after the series, and its time in ``<name>_onset``.
+
+    Examples
+    --------
+    >>> trials = read_nwb("sub-01.nwb", series="LFP", stimulus="image")  # doctest: +SKIP
+    """
+    table = events if isinstance(events, str) and not os.path.isfile(events) else None
+    events = None if table else events
+    several = isinstance(path, list | tuple)
+    with ExitStack() as files:
+        paths = [Path(file).expanduser() for file in np.atleast_1d(np.array(path, object))]
+        recordings = [open_nwb(file, files, series, table, events is None) for file in paths]
+        return read_recording(recordings if several else recordings[0], events, **options)
+
+
+def _one_per_run(
+    recording: object,
+    events: object,
+    runs: Sequence[str | int] | None,
+    offset: float | Sequence[float],
+) -> tuple[list, list, list, list[float]]:
     if not isinstance(recording, list | tuple):
         recording, events = [recording], [events]
     events = [None] * len(recording) if events is None else events
@@ -161,39 +272,95 @@ def _one_per_run(recording: Any, events: Any, runs: Any) -> tuple[list, list, li
             f"recording lists {len(recording)} runs, so events and runs must be lists of as many, "
             "or None."
         )
-    return list(recording), list(events), labels
+    offsets = np.asarray(offset)
+    if offsets.shape not in ((), (len(labels),)) or offsets.dtype.kind not in "fiu":
+        raise ValueError(
+            f"onset_offset={offset!r} must be seconds: one number, or one for each run."
+        )
+    return list(recording), list(events), labels, np.resize(offsets, len(labels)).tolist()
 
 
-def _cut(runs: list[Run], window: Window, dtype: np.dtype, memmap: FilePath | None) -> np.ndarray:
-    shape = (sum(len(run.events) for run in runs), runs[0].signal.channels.shape[1], window.n)
-    held = max(math.prod(run.signal.shape(range(run.signal.raw.n_times))) for run in runs)
-    size = (math.prod(shape) + held) * dtype.itemsize
-    need = f"Cutting {shape} trials in {dtype} takes {size / 1e9:.1f} GB"
-    if memmap is None:
-        if size > (free := psutil.virtual_memory().available):
-            raise MemoryError(
-                f"{need}, and {free / 1e9:.1f} GB of memory is free. Pass memmap='trials.npy'."
-            )
-        return _fill(np.empty(shape, dtype), runs, None)
+def _select(runs: list[RunEvents], select: Selection) -> tuple[list[RunEvents], list[np.ndarray]]:
+    """Give each column one type in all runs, and then mark the rows that `select` asks for."""
+    joined = pd.concat([run.table for run in runs], ignore_index=True)
+    joined = pd.DataFrame({name: with_one_type(column) for name, column in joined.items()})
+    ends = np.cumsum([len(run.table) for run in runs])
+    tables = [joined[end - len(run.table) : end] for run, end in zip(runs, ends, strict=True)]
+    runs = [run._replace(table=table) for run, table in zip(runs, tables, strict=True)]
+    return runs, np.split(selected(joined, select), ends[:-1])
 
-    path = Path(memmap).expanduser()
+
+def _channel_labels(table: pd.DataFrame, event_columns: Iterable[str]) -> xr.DataArray:
+    """One row of zeros, (trial, channel), with the columns of `table` as coordinates."""
+    clashing = {*_TAKEN, *_TRIAL_LABELS, *event_columns} - _CHANNEL_LABELS
+    coords = {
+        f"electrode_{name}" if name in clashing else name: ("channel", as_coordinate(column))
+        for name, column in table.drop(columns="name").items()
+    }
+    coords |= {axis: ("channel", coords[axis][1].astype(float)) for axis in "xyz" if axis in coords}
+    coords["channel"] = ("channel", as_coordinate(table["name"]))
+    return xr.DataArray(np.zeros((1, len(table))), coords, ("trial", "channel"))
+
+
+def _trial_labels(runs: Sequence[Run], stimulus: str | None, given: dict[str, list]) -> dict:
+    """The coordinates along ``trial``. `given` has one value for each run, by name."""
+    table = pd.concat([run.events for run in runs if len(run.events)], ignore_index=True)
+    labels = {name: as_coordinate(table[name]) for name in table}
+    counts = [len(run.events) for run in runs]
+    ours = {name: np.repeat(values, counts) for name, values in given.items()}
+    if stimulus not in (None, "stimulus"):
+        ours["stimulus"] = labels[stimulus]
+    taken = {*_TAKEN, *_CHANNEL_LABELS, *ours}
+    theirs = {f"trial_{name}" if name in taken else name: cells for name, cells in labels.items()}
+    return {name: ("trial", values) for name, values in (theirs | ours).items()}
+
+
+def _check_memmap(memmap: FilePath, overwrite: bool) -> Path:
+    path = Path(memmap).expanduser().absolute()  # workers open it by name, from any folder
     if path.suffix != ".npy":
         raise ValueError(f"memmap={os.fspath(memmap)!r} must be a file name that ends in .npy.")
+    if path.exists() and not overwrite:
+        raise FileExistsError(
+            f"memmap={path} exists, and trials that were read before may still be mapped from it. "
+            "Give each recording a name of its own, or pass overwrite=True."
+        )
+    return path
+
+
+def _cut(
+    cutter: Cutter,
+    signals: list[Signal],
+    runs: list[Run],
+    window: Window,
+    dtype: np.dtype,
+    path: Path | None,
+    overwrite: bool,
+) -> np.ndarray:
+    shape = (sum(len(run.events) for run in runs), cutter.channels.shape[1], window.n)
+    size = (math.prod(shape) + max(map(cutter.held, signals))) * dtype.itemsize
+    job = f"Cutting {shape} trials in {dtype}"
+
+    def fill(out: np.ndarray, folder: Path | None) -> np.ndarray:
+        done = 0
+        for signal, run in zip(signals, runs, strict=True):
+            for number, rows in run.events.groupby(run.segment).indices.items():
+                segment = range(*signal.recording.segments[number])
+                cutter.cut(signal, segment, run.starts[rows], [out[done + n] for n in rows], folder)
+            done += len(run.events)
+        return out
+
+    if path is None:
+        check_memory(size, job, "Pass memmap='trials.npy'.")
+        return fill(np.empty(shape, dtype), None)
+    if overwrite:  # Windows refuses to remove a mapped file, and should say so before the long read
+        path.unlink(missing_ok=True)
     with atomic_path(path) as partial:
         if size > (free := shutil.disk_usage(path.parent).free):
-            raise OSError(f"{need}, and the disk of memmap={path} has {free / 1e9:.1f} GB free.")
-        _fill(np.lib.format.open_memmap(partial, "w+", dtype, shape), runs, path.parent)
-    return np.load(path, mmap_mode="r")
-
-
-def _fill(out: np.ndarray, runs: list[Run], folder: Path | None) -> np.ndarray:
-    out, done = np.asarray(out), 0
-    for run in runs:
-        parts = stretches(run.signal.raw)
-        for number in np.unique(run.stretch):
-            rows = np.flatnonzero(run.stretch == number)
-            run.signal.cut(
-                run.starts[rows], [out[done + row] for row in rows], parts[number], folder
+            raise OSError(
+                f"{job} takes {size / 1e9:.1f} GB, and the disk of memmap={path} has "
+                f"{free / 1e9:.1f} GB free."
             )
-        done += len(run.starts)
-    return out
+        # No reference to the map is kept, as Windows cannot rename a file that is mapped.
+        fill(np.asarray(np.lib.format.open_memmap(partial, "w+", dtype, shape)), path.parent)
+        _check_memmap(path, overwrite)  # another process may have taken the name meanwhile
+    return np.load(path, mmap_mode="r")

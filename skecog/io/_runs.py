@@ -1,74 +1,190 @@
-"""Plan the trials of each run, and report those that are lost or overlap."""
+"""Place each event's trial in the signal, and report the events that cannot have one."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from ._events import Selection, selected
-from ._signal import Signal
-from ._table import column_name
-from ._timing import Window, check_onsets, free_time, in_bad_stretch, place
+from ..trials import sample_rows
+from ._events import RunEvents
+from ._source import Recording
 
-# The names of skecog's own axes and coordinates.
-_TAKEN = {"trial", "channel", "freq", "time", "window", "x", "y", "z", "bad", "channel_type"}
-_TAKEN |= {"edge", "band", "electrode", "n_repeats"}
+_SAMPLE_RATE = 2048  # hertz, which still shows a trigger of a millisecond
+_SAMPLE_VALUES = 2**23
+
+
+@dataclass(frozen=True)
+class Window:
+    """The `n` samples of a trial at `sfreq` hertz, of which the `first` is counted from onset."""
+
+    sfreq: float
+    first: int
+    n: int
+    shift: float = 0.0  # seconds by which the samples of saved epochs miss the onset
+
+    @classmethod
+    def between(
+        cls, tmin: float | None, tmax: float | None, sfreq: float, recordings: Sequence[Recording]
+    ) -> "Window":
+        """From the sample nearest `tmin` to that nearest `tmax`, as in MNE."""
+        start, end = recordings[0].epoch or (-0.5, 1.0)
+        shifts = [r.epoch[0] - round(r.epoch[0] * sfreq) / sfreq for r in recordings if r.epoch]
+        if shifts and (len(shifts) < len(recordings) or np.ptp(shifts) > 1e-3 / sfreq):
+            raise ValueError("These recordings are not cut at the same times. Read them apart.")
+        shift = shifts[0] if shifts else 0.0
+        tmin, tmax = start if tmin is None else tmin, end if tmax is None else tmax
+        duration = max(recording.n_times / recording.sfreq for recording in recordings)
+        if not (tmin <= tmax and tmax - tmin < duration):
+            raise ValueError(
+                f"tmin={tmin!r} and tmax={tmax!r} must rise, in seconds, and span less than the "
+                f"recording's {duration:g} s."
+            )
+        first, last = round((tmin - shift) * sfreq), round((tmax - shift) * sfreq)
+        return cls(sfreq, first, last - first + 1, shift)
+
+    @property
+    def times(self) -> np.ndarray:
+        return np.arange(self.first, self.first + self.n) / self.sfreq + self.shift
+
+    def place(self, onsets: np.ndarray, recording: Recording) -> tuple[np.ndarray, np.ndarray]:
+        """Each trial's first sample, and the number of the segment that holds it whole, or -1."""
+        clock, lead = recording.clock, self.first / self.sfreq
+        starts = np.round(clock.to_stored(onsets) * self.sfreq).astype(int) + self.first
+        bounds = recording.segments * (self.sfreq / recording.sfreq)
+        if not len(bounds):
+            return starts, np.full(len(starts), -1)
+        segment = bounds[:, 0].searchsorted(starts + 1e-6) - 1
+        whole = starts + self.n <= bounds[segment, 1] + 1e-6
+        # An onset within a pause has no sample, and falls on one that is from another time.
+        error = np.abs(clock.to_time(starts / self.sfreq) - onsets - lead)
+        on_time = error <= 0.6 / self.sfreq + 2e-3 * abs(lead)  # rounding, and a clock's drift
+        return starts, np.where(whole & on_time, segment, -1)
 
 
 @dataclass(frozen=True)
 class Run:
-    """The `events` of one run that give trials, and where those lie in its `signal`."""
+    """The `events` of one run that give trials, and where those lie in its signal."""
 
-    label: Any
-    signal: Signal
+    label: object
     events: pd.DataFrame
     starts: np.ndarray  # the trials' first samples
-    stretch: np.ndarray  # which of the stretches between joins holds each
+    segment: np.ndarray  # which of the recording's segments holds each
     free: np.ndarray  # seconds since the previous stimulus
     lost: dict[str, pd.Series]  # the onsets of the other events, by reason
 
-    def as_saved(self) -> "Run":
-        """Forget the made-up onsets of epochs that were laid end to end."""
-        events = self.events.drop(columns="onset").rename(columns={"trial_onset": "onset"})
-        return replace(self, events=events, free=np.full(len(events), np.inf))
+
+def sample_trials(recording: Recording, onsets: np.ndarray) -> tuple[np.ndarray | None, float]:
+    """All channels around some onsets, (trial, channel, time), and the rate at which they are kept.
+
+    They show the triggers, whichever window and channels the user has asked for.
+    """
+    window = Window.between(*(recording.epoch or (0, 0)), recording.sfreq, [recording])
+    if recording.epoch is None:
+        window = Window(recording.sfreq, round(-0.2 * recording.sfreq), round(recording.sfreq))
+    starts, segment = window.place(onsets[np.isfinite(onsets)], recording)
+    starts, channels = np.unique(starts[segment >= 0]), np.arange(len(recording.channels))
+    step = int(np.ceil(recording.sfreq / _SAMPLE_RATE))
+    if len(starts) < 4:
+        return None, recording.sfreq
+    rows = sample_rows(len(starts))
+    rows = rows[:: int(np.clip(len(rows) * len(channels) * window.n / step / _SAMPLE_VALUES, 1, 4))]
+    sample = np.empty((len(rows), len(channels), len(range(0, window.n, step))), np.float32)
+    for trial, start in zip(sample, starts[rows], strict=True):
+        trial[:] = recording.read(channels, start, start + window.n)[:, ::step]
+    return sample * recording.channels["volts"].fillna(1).to_numpy(np.float32)[
+        :, None
+    ], recording.sfreq / step
 
 
 def plan_run(
-    label: Any,
-    signal: Signal,
-    table: pd.DataFrame,
+    label: object,
+    run: RunEvents,
+    chosen: np.ndarray,
     window: Window,
     *,
     stimulus: str | None,
-    select: Selection,
-    unit: str,
+    unit: str | float,
     keep_bad: bool,
 ) -> Run:
-    """Choose the events of `table` that give whole trials."""
-    raw, events, lost = signal.raw, table[selected(table, select)], {}
+    """Of the rows that the mask `chosen` marks, find those that give whole trials."""
+    recording, events, lost = run.recording, run.table[chosen], {}
+    if len(run.doubtful):
+        texts = run.doubtful["text"].unique()[:5].tolist()
+        lost[f"taken to mark bad spans or pauses, by their text {texts}"] = run.doubtful["onset"]
 
-    def drop(mask: Any, reason: str) -> pd.DataFrame:
+    def drop(mask: np.ndarray | pd.Series, reason: str) -> pd.DataFrame:
         lost[reason] = events["onset"][mask]
-        return events[~mask] if mask.any() else events
+        return events[~mask]
 
     # Unselected stimuli were still shown, but without their column a row may be anything.
     shown = events
-    if column := (column_name(stimulus) if stimulus else "stimulus" if "stimulus" in table else ""):
-        shown = table[table[column].notna()]
-        events = drop(events[column].isna(), f"without a value in {column!r}")
+    if stimulus is not None:
+        shown = run.table[run.table[stimulus].notna()]
+        events = drop(events[stimulus].isna(), f"without a value in {stimulus!r}")
     events = drop(events["onset"].isna(), "without an onset")
-    check_onsets(events["onset"].to_numpy(), raw, window, unit, f"run {label}")
-    cut_short = place(events["onset"].to_numpy(), raw, window) < 0
-    events = drop(cut_short, "too near an end of the recording, or a join in it")
+    if recording.epoch is None:
+        _check_onsets(events["onset"].to_numpy(), recording, window, unit, label)
+    segment = window.place(events["onset"].to_numpy(), recording)[1]
+    events = drop(segment < 0, "too near an end of the recording, or a pause in it")
     if not keep_bad:
-        bad = in_bad_stretch(events["onset"].to_numpy(), raw, window)
+        bad = _in_bad_span(events["onset"].to_numpy(), recording, window)
         events = drop(bad, "in a stretch annotated as BAD (keep_bad=True keeps them)")
     onsets = events["onset"].to_numpy()
-    free = free_time(onsets, shown, timed=unit == "s")
-    return Run(label, signal, events, window.starts(onsets), place(onsets, raw, window), free, lost)
+    free = _free_time(onsets, shown, timed=unit == "s")
+    if recording.epoch is not None:  # their onsets were made up when they were laid end to end
+        events = events.drop(columns="onset").rename(columns={"trial_onset": "onset"})
+        free = np.full(len(events), np.inf)
+    return Run(label, events, *window.place(onsets, recording), free, lost)
+
+
+def _check_onsets(
+    onsets: np.ndarray, recording: Recording, window: Window, unit: str | float, label: object
+) -> None:
+    """Refuse onsets that lie further outside the recording than a trial is long."""
+    (start, end), slack = recording.span, window.n / window.sfreq
+    early, late = onsets < start - slack, onsets > end + slack
+    if not late.any() and 2 * early.sum() <= len(onsets):  # a log may begin before the recording
+        return
+    last = onsets.max()
+    units = {"ms": 1e-3, "samples": 1 / recording.sfreq, 1e-4: 1e-4, 1e-6: 1e-6}
+    # A unit that would crowd all events into the first tenth of the recording is not offered.
+    fits = [
+        name
+        for name, size in units.items()
+        if (end - start) / 10 < last * size - start <= end - start
+    ]
+    advice = ""
+    if unit == "s" and fits:
+        choices = " or ".join(f"onset_unit={name!r}" for name in fits)
+        advice = f"If their source says that they are in such a unit, pass {choices}. "
+    raise ValueError(
+        f"With onset_unit={unit!r}, {(early | late).sum()} of {len(onsets)} onsets lie outside run "
+        f"{label}: they run from {onsets.min():g} to {last:g} s, and it lasts from {start:g} to "
+        f"{end:g} s. {advice}They may also be on another clock, for which there is onset_offset, "
+        "or belong to another run or to a part that was truncated. To use those inside, pass "
+        f"select='{start:g} <= onset < {end:g}'."
+    )
+
+
+def _in_bad_span(onsets: np.ndarray, recording: Recording, window: Window) -> np.ndarray:
+    begins, ends = recording.bad_spans[np.argsort(recording.bad_spans[:, 0])].T
+    starts = window.place(onsets, recording)[0] / window.sfreq
+    # Of the spans that begin before a trial ends, the one that ends last decides.
+    latest = np.r_[-np.inf, np.maximum.accumulate(recording.clock.to_stored(ends))]
+    n_begun = recording.clock.to_stored(begins).searchsorted(starts + window.n / window.sfreq)
+    return latest[n_begun] > starts
+
+
+def _free_time(onsets: np.ndarray, shown: pd.DataFrame, timed: bool) -> np.ndarray:
+    """The seconds before each onset since the last of `shown` ended (or began, if not `timed`)."""
+    shown = shown.sort_values("onset")
+    ends = shown["onset"].to_numpy()
+    if timed and pd.api.types.is_numeric_dtype(shown.get("duration")):
+        ends = ends + shown["duration"].fillna(0).to_numpy(float)
+    previous = shown["onset"].to_numpy().searchsorted(onsets) - 1
+    return np.where(previous < 0, np.inf, onsets - ends[previous])
 
 
 def report(runs: Sequence[Run], window: Window) -> None:
@@ -79,7 +195,7 @@ def report(runs: Sequence[Run], window: Window) -> None:
         for reason, onsets in run.lost.items()
         if len(onsets)
     ]
-    free, tmin = np.concatenate([run.free for run in runs]), window.first / window.sfreq
+    free, tmin = np.concatenate([run.free for run in runs]), window.times[0]
     if not len(free):
         raise ValueError(
             f"No event gives a trial from {tmin:g} to {window.times[-1]:g} s: "
@@ -100,25 +216,3 @@ def report(runs: Sequence[Run], window: Window) -> None:
 def _at(onsets: pd.Series) -> str:
     times = [f"{onset:g}" for onset in onsets.dropna()]
     return f" (at {', '.join(times[:5])}{', ...' if times[5:] else ''} s)" if times else ""
-
-
-def trial_labels(runs: Sequence[Run], stimulus: str | None, given: dict[str, Any]) -> dict:
-    """The coordinates along ``trial``. `given` has one value for each run, by name."""
-    tables = [run.events for run in runs if len(run.events)]
-    table = pd.concat(tables, ignore_index=True)
-    labels = {name: _plain(table[name]) for name in table}
-    ours = {
-        name: np.repeat(values, [len(r.events) for r in runs]) for name, values in given.items()
-    }
-    if stimulus is not None and column_name(stimulus) != "stimulus":
-        ours["stimulus"] = labels[column_name(stimulus)]
-    theirs = {f"trial_{n}" if n in _TAKEN or n in ours else n: v for n, v in labels.items()}
-    return {name: ("trial", values) for name, values in (theirs | ours).items()}
-
-
-def _plain(column: pd.Series) -> np.ndarray:
-    """Numbers stay numbers, unless another run has text there: 100 beside "007" is "100"."""
-    values = column.to_numpy()
-    if values.dtype.kind != "O" or not any(isinstance(value, str) for value in values):
-        return values
-    return np.array(["" if pd.isna(value) else str(value) for value in values])

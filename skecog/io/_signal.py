@@ -3,110 +3,195 @@
 import math
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import xarray as xr
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from ..preprocessing import Batched
 from ..trials import TimeAxis, as_trials
+from ._source import Recording
 
-_READ_VALUES = 2**20  # per read: what stays in the processor's cache
-_FILTER_VALUES = 2**26  # per call of the filters, which amortises their set-up
-_FIT_CHANNELS = 8
+Steps: TypeAlias = "BaseEstimator | Sequence[Steps] | None"
+
+_READ_VALUES = 2**19  # per read, which stays in the processor's cache
+_FILTER_VALUES = 2**23  # per call of the filters, unless one channel has more
+_FIT_CHANNELS = 8  # on which the filters are fitted, at full length
+_FIT_PIECES = 16  # of a second or less, on which the references are fitted
+
+
+def split_steps(steps: Steps) -> tuple[list[BaseEstimator], list[BaseEstimator]]:
+    """Fresh copies of the re-referencing steps, and of the filters.
+
+    All are linear, and the filters treat every channel alike. So re-referencing first gives what
+    any order would.
+    """
+    listed = list(_flatten(steps))
+    if other := [step for step in listed if not getattr(step, "before_cutting", None)]:
+        raise ValueError(
+            f"steps holds {other[0]!r}, but only filters, Resample and re-referencing can run "
+            "before cutting. Apply it to the trials."
+        )
+    references = [clone(step) for step in listed if step.before_cutting == "channels"]
+    return references, [clone(step) for step in listed if step.before_cutting == "time"]
+
+
+def _flatten(steps: Steps) -> Iterator[BaseEstimator]:
+    if isinstance(steps, Pipeline):
+        steps = [step for _, step in steps.steps]
+    if isinstance(steps, list | tuple):
+        for step in steps:
+            yield from _flatten(step)
+    elif isinstance(steps, Batched):
+        yield from _flatten(steps.transformer)
+    elif steps not in (None, "passthrough"):
+        yield steps
 
 
 class Signal:
-    """Chosen channels of `raw`, as `steps` give them: labelled by `channels`, at `sfreq` hertz."""
+    """The channels `rows` of a recording, in volts and with its projectors applied.
 
-    def __init__(self, raw: Any, channels: xr.DataArray, steps: Any) -> None:
-        """`channels` is one row of (trial, channel), with the labels of those to read."""
-        index = {name: i for i, name in enumerate(raw.ch_names)}
-        self.raw, self.picks = raw, np.array([index[name] for name in channels.channel.values])
-        self.references, self.filters = _sort_steps(steps)
-        for step in self.references:
-            channels = step.fit_transform(channels)
-        self.channels, self.sfreq = channels, raw.info["sfreq"]
-        if self.filters:  # a short try, which also shows bad parameters before the long read
-            with warnings.catch_warnings(action="ignore"):
-                start = self._label(np.zeros((1, math.ceil(10 * self.sfreq))), 0)
-                times = make_pipeline(*self.filters).fit_transform(start)["time"].values
-            self.sfreq = TimeAxis.from_times(times).sfreq
+    The projectors leave out the channels named in `unusable`.
+    """
+
+    def __init__(self, recording: Recording, rows: np.ndarray, unusable: list[str]) -> None:
+        self.recording, self.rows, self.projector = recording, rows, None
+        if recording.projector is not None:
+            matrix = recording.projector(unusable)[rows]
+            self.rows = np.flatnonzero(matrix.any(axis=0))
+            self.projector = matrix[:, self.rows]
+        self.volts = recording.channels["volts"].fillna(1).to_numpy(float)[self.rows, None]
+        # Most formats interleave the channels, so a reader holds them all whichever are asked for.
+        self.read_size = max(_READ_VALUES // len(recording.channels), 1)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """The re-referenced samples (channel, time), at the recording's own rate."""
-        values = self.raw.get_data(self.picks, int(start), int(stop))
-        for step in self.references:  # each sample is a row, as they know nothing of time
-            values = step.transform(values.T).T
-        return values
+        """The samples (channel, time), at the recording's own rate."""
+        values = self.recording.read(self.rows, start, stop)
+        if (self.volts != 1).any():
+            values = values * self.volts
+        return values if self.projector is None else self.projector @ values
+
+    def spread(self, n_pieces: int) -> Iterator[np.ndarray]:
+        """Short pieces from all over the recording."""
+        segments, size = self.recording.segments, min(round(self.recording.sfreq), self.read_size)
+        ends = np.cumsum(np.diff(segments).ravel())
+        for place in np.arange(n_pieces) * ends[-1] // n_pieces:
+            number = ends.searchsorted(place, "right")
+            stop = segments[number, 1]
+            start = stop - (ends[number] - place)
+            yield self.read(start, min(start + max(size, 1), stop))
+
+
+class Cutter:
+    """Cuts trials from `signals` after `steps`, which turn `channels` into its own `channels`.
+
+    Those are one row of (trial, channel) with the labels and attributes of the trials.
+    """
+
+    def __init__(self, signals: Sequence[Signal], channels: xr.DataArray, steps: Steps) -> None:
+        self.references, self.filters = split_steps(steps)
+        if self.references:
+            # They are fitted once, and not on the trials, so that all runs and windows get the
+            # same reference. As they know nothing of time, each sample is a row.
+            n_pieces = math.ceil(_FIT_PIECES / len(signals))
+            rows = np.hstack([piece for signal in signals for piece in signal.spread(n_pieces)]).T
+            channels = channels.isel(trial=np.zeros(len(rows), int)).copy(data=rows)
+            for step in self.references:
+                channels = step.fit_transform(channels)
+        self.channels, self.attrs = channels[:1], channels.attrs
+        rates = sorted({self._filtered_rate(signal.recording.sfreq) for signal in signals})
+        if not math.isclose(rates[0], rates[-1], rel_tol=1e-8):
+            raise ValueError(f"The runs have the rates {rates} Hz. Pass steps=Resample(rate).")
+        self.sfreq = rates[0]
+
+    def _filtered_rate(self, sfreq: float) -> float:
+        """By a short try, which also shows bad parameters before the long read."""
+        if not self.filters:
+            return sfreq
+        with warnings.catch_warnings(action="ignore"):
+            start = self._label(np.zeros((1, math.ceil(10 * sfreq))), sfreq, 0)
+            times = make_pipeline(*self.filters).fit_transform(start)["time"].values
+        return TimeAxis.from_times(times).sfreq
+
+    def held(self, signal: Signal) -> int:
+        """How many values of `signal` are held at once, besides the trials."""
+        longest = np.diff(signal.recording.segments).max(initial=0)
+        return self.channels.shape[1] * int(longest) if self.filters else 0
 
     def cut(
-        self, starts: np.ndarray, out: list[np.ndarray], stretch: range, folder: Path | None
+        self,
+        signal: Signal,
+        segment: range,
+        starts: np.ndarray,
+        out: list[np.ndarray],
+        folder: Path | None,
     ) -> None:
         """Fill `out` with the trials (channel, time) that begin at `starts`, counted at `sfreq`.
 
-        They lie within `stretch`, the samples of `raw` that filters may reach. `folder` takes
-        the signal while it is filtered, if memory should not.
+        They lie within `segment`, the samples of the recording that filters may reach. `folder`
+        takes the signal while it is filtered, if memory should not.
         """
-        if not self.filters:
-            self._cut_unfiltered(starts, out)
-        elif folder is None:
-            self._cut_filtered(starts, out, stretch, np.empty(self.shape(stretch), out[0].dtype))
+        shape, length = (self.channels.shape[1], len(segment)), out[0].shape[-1]
+        if self.filters and folder is None:
+            self._cut_filtered(signal, segment, starts, out, np.empty(shape, out[0].dtype))
+        elif self.filters:
+            with tempfile.TemporaryFile(dir=folder) as file:  # which a killed run does not leave
+                whole = np.memmap(file, out[0].dtype, "w+", shape=shape)
+                self._cut_filtered(signal, segment, starts, out, whole)
         else:
-            with tempfile.TemporaryFile(dir=folder) as file:
-                whole = np.memmap(file, out[0].dtype, "w+", shape=self.shape(stretch))
-                self._cut_filtered(starts, out, stretch, whole)
+            for first, stop, trials in _pieces(starts, length, signal.read_size):
+                values = self._read(signal, first, stop)
+                for trial in trials:
+                    start = starts[trial]
+                    a, b = max(start, first), min(start + length, stop)
+                    out[trial][:, a - start : b - start] = values[:, a - first : b - first]
 
-    def shape(self, stretch: range) -> tuple[int, int]:
-        """Of the signal that is held while `stretch` is cut."""
-        return self.channels.shape[1], len(stretch) if self.filters else 0
-
-    def _cut_unfiltered(self, starts: np.ndarray, out: list[np.ndarray]) -> None:
-        length = out[0].shape[-1]
-        for first, stop, trials in _pieces(starts, length, self._read_size):
-            values = self.read(first, stop)
-            for trial in trials:
-                start = starts[trial]
-                a, b = max(start, first), min(start + length, stop)
-                out[trial][:, a - start : b - start] = values[:, a - first : b - first]
+    def _read(self, signal: Signal, start: int, stop: int) -> np.ndarray:
+        values = signal.read(start, stop)
+        for step in self.references:
+            values = step.transform(values.T).T
+        return values
 
     def _cut_filtered(
-        self, starts: np.ndarray, out: list[np.ndarray], stretch: range, whole: np.ndarray
+        self,
+        signal: Signal,
+        segment: range,
+        starts: np.ndarray,
+        out: list[np.ndarray],
+        whole: np.ndarray,
     ) -> None:
-        for offset in range(0, len(stretch), self._read_size):
-            part = stretch[offset : offset + self._read_size]
-            whole[:, offset : offset + len(part)] = values = self.read(part.start, part.stop)
+        sfreq = signal.recording.sfreq
+        for offset in range(0, len(segment), signal.read_size):
+            part = segment[offset : offset + signal.read_size]
+            whole[:, offset : offset + len(part)] = values = self._read(
+                signal, part.start, part.stop
+            )
             if not np.isfinite(values).all():
                 channel, sample = np.argwhere(~np.isfinite(values))[0]
                 raise ValueError(
                     f"Channel {self.channels.channel.values[channel]} is NaN or infinite at "
-                    f"{part[sample] / self.raw.info['sfreq']:g} s, which steps would spread. Leave "
-                    "it out with picks, or annotate that stretch as 'BAD_ACQ_SKIP'."
+                    f"{part[sample] / sfreq:g} s, which steps would spread. Leave it out with "
+                    "picks, or annotate that stretch as 'BAD_ACQ_SKIP'."
                 )
-
-        # Fitted once, so that all channels lose the same line frequency.
+        # Fitted once, so that all channels lose the same line frequency and harmonics.
         some = whole[:: math.ceil(len(whole) / _FIT_CHANNELS)]
-        filters = make_pipeline(*self.filters).fit(self._label(some, stretch.start))
-        n_channels = max(_FILTER_VALUES // len(stretch), 1)
+        filters = make_pipeline(*self.filters).fit(self._label(some, sfreq, segment.start))
+        n_channels = max(_FILTER_VALUES // len(segment), 1)
         for channel in range(0, len(whole), n_channels):
             block = slice(channel, channel + n_channels)
-            filtered = filters.transform(self._label(whole[block], stretch.start))
+            filtered = filters.transform(self._label(whole[block], sfreq, segment.start))
             values, first = filtered.values, round(filtered["time"].values[0] * self.sfreq)
             for trial, start in enumerate(starts - first):
                 out[trial][block] = values[:, start : start + out[0].shape[-1]]
+        self.attrs = filtered.attrs  # with the steps' record of what they did
 
-    @property
-    def _read_size(self) -> int:
-        return max(_READ_VALUES // len(self.picks), 1)
-
-    def _label(self, values: np.ndarray, first: int) -> xr.DataArray:
-        """Channels in the place of trials, which the filters take one at a time on all cores."""
-        sfreq = self.raw.info["sfreq"]
-        return as_trials(values, sfreq=sfreq, tmin=first / sfreq, **self.channels.attrs)
+    def _label(self, values: np.ndarray, sfreq: float, first: int) -> xr.DataArray:
+        """Channels take the place of trials, which the filters work on one at a time."""
+        return as_trials(values, sfreq=sfreq, tmin=first / sfreq).assign_attrs(self.channels.attrs)
 
 
 def _pieces(starts: np.ndarray, length: int, size: int) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -122,24 +207,3 @@ def _pieces(starts: np.ndarray, length: int, size: int) -> Iterator[tuple[int, i
         high = begins.searchsorted(first + size)
         stop = min(first + size, ends[high - 1])
         yield first, stop, order[low:high]
-
-
-def _sort_steps(steps: Any) -> tuple[list[Any], list[Any]]:
-    """Fresh copies of the re-referencing steps, and of the filters."""
-    listed = [clone(step) for step in _flatten(steps)]
-    if other := [step for step in listed if not getattr(step, "before_cutting", None)]:
-        raise ValueError(f"steps holds {other[0]!r}, which needs trials. Apply it to the trials.")
-    references = [step for step in listed if step.before_cutting == "channels"]
-    return references, [step for step in listed if step.before_cutting == "time"]
-
-
-def _flatten(steps: Any) -> Iterator[Any]:
-    if isinstance(steps, Pipeline):
-        steps = [step for _, step in steps.steps]
-    if isinstance(steps, list | tuple):
-        for step in steps:
-            yield from _flatten(step)
-    elif isinstance(steps, Batched):
-        yield from _flatten(steps.transformer)
-    elif steps not in (None, "passthrough"):
-        yield steps

@@ -1,16 +1,25 @@
 """Hand labelled results back to MNE, for its plots and statistics."""
 
-from typing import Any
+import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from .._optional import require
+from .._parameters import one_of
 from ..trials import TimeAxis, unwrap
+from ._source import METRES
+from ._table import as_text
+
+if TYPE_CHECKING:
+    import mne
 
 
-def to_epochs(trials: xr.DataArray) -> Any:
+def to_epochs(
+    trials: xr.DataArray, events: str | None = None, *, position_unit: str | None = None
+) -> "mne.EpochsArray":
     """Turn labelled trials into MNE's Epochs.
 
     Parameters
@@ -18,32 +27,40 @@ def to_epochs(trials: xr.DataArray) -> Any:
     trials : DataArray of shape (trial, channel, time)
         MNE expects volts. Evenly spaced windows may stand for times. MNE counts samples from
         0 s, so times that lie between such samples move by up to half a sample.
+    events : str, optional
+        A label of the trials whose values become the events, so that ``epochs["face"]`` works.
+    position_unit : {"m", "cm", "mm", "um"}, optional
+        The unit of the positions, if it is not MNE's metres.
 
     Returns
     -------
     mne.EpochsArray
         A copy, with names, types (EEG where unknown), bads, positions and line frequency. The
-        trials' labels are its ``metadata``. Positions beyond 1 are taken to be millimetres.
+        trials' labels are its ``metadata``.
 
     Examples
     --------
     >>> from skecog import as_trials
     >>> trials = as_trials(np.zeros((3, 2, 50)), sfreq=100, tmin=-0.1, stimulus=[7, 8, 7])
-    >>> epochs = to_epochs(trials)
-    >>> len(epochs["stimulus == 7"])
-    2
+    >>> epochs = to_epochs(as_trials(trials, kind=["face", "house", "face"]), events="kind")
+    >>> len(epochs["face"]), len(epochs["stimulus == 8"])
+    (2, 1)
     """
     trials = _checked(trials, ("trial", "channel", "time"), "For frequencies, use to_tfr.")
     axis = TimeAxis.from_times(trials["time"].values)
+    codes, event_id = (None, None) if events is None else _events(trials, events)
+    info = _info(trials, axis.sfreq, position_unit)
     epochs = require("mne").EpochsArray(
-        trials.values.astype(float), _info(trials, axis.sfreq), tmin=axis.tmin, verbose=False
+        trials.values.astype(float), info, codes, axis.tmin, event_id, verbose=False
     )
     with require("mne").use_log_level("warning"):
         epochs.metadata = _metadata(trials)
     return epochs
 
 
-def to_tfr(amplitudes: xr.DataArray) -> Any:
+def to_tfr(
+    amplitudes: xr.DataArray, *, position_unit: str | None = None
+) -> "mne.time_frequency.BaseTFR":
     """Turn a labelled time-frequency result into one of MNE's.
 
     Parameters
@@ -51,6 +68,8 @@ def to_tfr(amplitudes: xr.DataArray) -> Any:
     amplitudes : DataArray of shape ([trial,] channel, freq, time)
         The values are kept as they are: amplitudes, decibels or scores, and not squared into
         power. Windows may stand for times.
+    position_unit : {"m", "cm", "mm", "um"}, optional
+        The unit of the positions, if it is not MNE's metres.
 
     Returns
     -------
@@ -71,7 +90,12 @@ def to_tfr(amplitudes: xr.DataArray) -> Any:
     if freqs is None or freqs.dtype.kind not in "fiu":
         raise ValueError("to_tfr needs a freq coordinate in hertz. Use as_trials(X, freqs=...).")
     sfreq = 1 / np.median(np.diff(times)) if len(times) > 1 else 1.0
-    parts = _info(amplitudes, sfreq), amplitudes.values.astype(float), times, freqs.values
+    parts = (
+        _info(amplitudes, sfreq, position_unit),
+        amplitudes.values.astype(float),
+        times,
+        freqs.values,
+    )
     mne = require("mne")
     with mne.use_log_level("warning"):
         if single:
@@ -79,7 +103,7 @@ def to_tfr(amplitudes: xr.DataArray) -> Any:
         return mne.time_frequency.AverageTFRArray(*parts)
 
 
-def _checked(X: Any, dims: tuple[str, ...], remedy: str) -> xr.DataArray:
+def _checked(X: object, dims: tuple[str, ...], remedy: str) -> xr.DataArray:
     X = X if isinstance(X, xr.DataArray) else unwrap(X)
     if not isinstance(X, xr.DataArray):
         raise ValueError("MNE needs the times. Label X first: as_trials(X, sfreq=..., tmin=...).")
@@ -92,23 +116,43 @@ def _checked(X: Any, dims: tuple[str, ...], remedy: str) -> xr.DataArray:
     return X.transpose(*dims)
 
 
-def _info(X: xr.DataArray, sfreq: float) -> Any:
+def _events(trials: xr.DataArray, name: str) -> tuple[np.ndarray, dict[str, int]]:
+    """MNE's events and their names, from a label of the trials. Integers stay the codes."""
+    labels = _metadata(trials)
+    if labels is None or name not in labels:
+        there = [] if labels is None else list(labels)
+        raise ValueError(f"events={name!r} must be one of the trials' labels {there}.")
+    numbers, values = pd.factorize(labels[name], sort=True, use_na_sentinel=False)
+    codes = values.to_numpy() if values.dtype.kind in "iu" else np.arange(1, len(values) + 1)
+    events = np.column_stack([np.arange(len(numbers)), np.zeros_like(numbers), codes[numbers]])
+    names = [as_text(value) or "n/a" for value in values]
+    return events.astype(int), dict(zip(names, codes.tolist(), strict=True))
+
+
+def _info(X: xr.DataArray, sfreq: float, position_unit: str | None) -> "mne.Info":
     mne = require("mne")
+    one_of("position_unit", position_unit, [None, *METRES])
     names = X["channel"].values.astype(str)
     types = X["channel_type"].values.tolist() if "channel_type" in X.coords else [""] * len(names)
     info = mne.create_info(names.tolist(), sfreq, [kind.lower() or "eeg" for kind in types])
     info["line_freq"] = X.attrs.get("line_freq")
     if "bad" in X.coords:
         info["bads"] = names[X["bad"].values].tolist()
-    if {"x", "y", "z"} <= set(X.coords):
-        positions = np.column_stack([X[axis].values for axis in "xyz"])
-        known = np.isfinite(positions).all(axis=1)
-        known &= np.isin(info.get_channel_types(), ["eeg", "ecog", "seeg", "dbs"])
-        metres = positions[known] / (1000 if (np.abs(positions[known]) > 1).any() else 1)
-        placed = dict(zip(names[known].tolist(), metres, strict=True))
-        if placed:
-            montage = mne.channels.make_dig_montage(placed, coord_frame="head")
-            info.set_montage(montage, on_missing="ignore", verbose="error")
+    if not {"x", "y", "z"} <= set(X.coords):
+        return info
+    positions = np.column_stack([X[axis].values for axis in "xyz"]) * METRES[position_unit or "m"]
+    known = np.isfinite(positions).all(axis=1)
+    known &= np.isin(info.get_channel_types(), ["eeg", "ecog", "seeg", "dbs"])
+    if position_unit is None and (largest := np.abs(positions[known]).max(initial=0)) > 1:
+        warnings.warn(
+            f"MNE needs positions in metres, and these reach {largest:g}, so they are left out. "
+            "Pass their unit, as in position_unit='mm'.",
+            stacklevel=3,
+        )
+    elif known.any():
+        placed = dict(zip(names[known].tolist(), positions[known], strict=True))
+        montage = mne.channels.make_dig_montage(placed, coord_frame="head")
+        info.set_montage(montage, on_missing="ignore", verbose="error")
     return info
 
 

@@ -81,10 +81,14 @@ def test_decimal_mark_is_settled_by_the_table_or_the_user(read):
     assert read("onset\n1,5\n")["onset"].item() == 1.5
 
 
-def test_other_encodings_are_named_and_can_be_given(read, tmp_path):
-    assert read("onset,id\n1,caf\u00e9\n", encoding="cp1252")["id"].item() == "caf\u00e9"
-    with pytest.raises(ValueError, match="encoding="):
-        read_events(tmp_path / "events.csv")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_the_usual_encodings_need_no_option(tmp_path, encoding):
+    (tmp_path / "events.csv").write_text("onset,id\n1,caf\u00e9\n2,Stra\u00dfe\n", encoding)
+    assert read_events(tmp_path / "events.csv")["id"].tolist() == ["caf\u00e9", "Stra\u00dfe"]
+
+
+def test_another_encoding_can_be_given(read):
+    assert read("onset,id\n1,\u732b\n", encoding="shift_jis")["id"].item() == "\u732b"
 
 
 def test_a_wrong_stimulus_column_lists_the_columns(read):
@@ -120,3 +124,21 @@ def test_published_tables_read_as_pandas_reads_them(data_dir):
 
 def test_onsets_may_be_bytes():
     assert read_events(pd.DataFrame({"onset": [b"1.5", b"2"]}))["onset"].tolist() == [1.5, 2]
+
+
+def test_a_workbook(tmp_path):
+    path, table = (
+        tmp_path / "events.xlsx",
+        {"onset": [1.234, 5], "id": ["007", "7"], "ok": [True, False]},
+    )
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"note": ["0,5"]}).to_excel(book, sheet_name="about")
+        pd.DataFrame(table).to_excel(book, sheet_name="run 1", startrow=2, startcol=1, index=False)
+    assert read_events(path).to_dict("list") == table
+    with pytest.raises(ValueError, match="no column 'start'.*about"):
+        read_events(path, onset="start")
+    with pd.ExcelWriter(path, mode="a") as book:
+        pd.DataFrame({"onset": [9]}).to_excel(book, sheet_name="run 2", index=False)
+    with pytest.raises(ValueError, match="'run 1', 'run 2'.*sheet="):
+        read_events(path)
+    assert read_events(path, sheet="run 2")["onset"].tolist() == [9]

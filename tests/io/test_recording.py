@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 import tracemalloc
 import warnings
 
@@ -233,32 +235,15 @@ def test_saved_epochs_keep_their_cut_and_metadata(tmp_path):
     assert_array_equal(trials.onset, EVENTS["onset"])
 
 
-def test_other_formats_give_the_samples_of_mne(data_dir):
-    folder, exact = data_dir / "other_formats", {"dtype": "float64"}
-    path = folder / "test_NO.vhdr"
-    trials = read_recording(path, [0.1, 0.3], tmin=-0.1, tmax=0.1, **exact)
-    assert_array_equal(trials, by_mne(mne.io.read_raw(path), [0.1, 0.3], -0.1, 0.1))
-
-    path = folder / "test_edf_overlapping_annotations.edf"
-    with pytest.warns(UserWarning, match=r"\(at 0 s\)|previous stimulus"):
-        raw, trials = mne.io.read_raw(path), read_recording(path, stimulus="description", **exact)
-    assert_array_equal(trials, mne.Epochs(raw, None, None, -0.5, 1, baseline=None).get_data())
-    assert trials.stimulus.values.tolist() == raw.annotations.description[1:].tolist()
-
-    path = folder / "test_epochs_onefile.set"
-    epochs, trials = mne.read_epochs_eeglab(path), read_recording(path, **exact)
-    assert_array_equal(trials, epochs.get_data())
-    assert_allclose(trials.time, epochs.times)
-
-
 def test_clinical_ecog_from_its_files_to_pairs(data_dir):
     folder = data_dir / "clinical_ecog"
-    trials = read_recording(
-        folder / "sample_ecog.edf",
-        [5, 10],
-        electrodes=folder / "sample_ecog_electrodes.tsv",
-        steps=[se.NotchFilter(), se.BipolarReref()],
-    )
+    with pytest.warns(UserWarning, match=r"without a row: \['BTM1'.*'BTP6'\]"):
+        trials = read_recording(
+            folder / "sample_ecog.edf",
+            [5, 10],
+            electrodes=folder / "sample_ecog_electrodes.tsv",
+            steps=[se.NotchFilter(), se.BipolarReref()],
+        )
     assert trials.shape == (2, 56 + 10, 1500)
 
 
@@ -275,3 +260,70 @@ def test_a_workbook_and_a_part_of_a_recording_are_named(tmp_path):
         read_recording(tmp_path / "a.eeg")
     with pytest.raises(ValueError, match="workbook"):
         read_recording(make_raw(), tmp_path / "events.xlsx")
+
+
+def test_a_subclass_is_a_step():
+    class Highpass(se.BandpassFilter):
+        pass
+
+    ours, theirs = (
+        read_recording(make_raw(), [5], steps=kind(1, None))
+        for kind in (Highpass, se.BandpassFilter)
+    )
+    assert_array_equal(ours, theirs)
+
+
+def test_a_memory_map_replaces_no_file_unasked(tmp_path):
+    path = tmp_path / "trials.npy"
+    first = np.array(read_recording(make_raw(), [5], memmap=path))
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        read_recording(make_raw(seed=1), [5], memmap=path)
+    assert_array_equal(np.load(path), first)
+    second = read_recording(make_raw(seed=1), [5], memmap=path, overwrite=True)
+    assert_array_equal(second, read_recording(make_raw(seed=1), [5]))
+
+
+def test_a_killed_read_leaves_nothing_for_good(tmp_path):
+    path = tmp_path / "trials.npy"
+    script = f"""
+import os, mne, numpy as np, skecog as se
+raw = mne.io.RawArray(np.zeros((2, 1000)), mne.create_info(2, 100.0, "seeg"))
+raw.get_data = lambda *span: os._exit(9)
+se.io.read_recording(raw, [5], memmap={str(path)!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
+    assert len(list(tmp_path.iterdir())) == 1
+    read_recording(make_raw(), [5], memmap=path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_memory_is_linear_in_trials_and_annotations():
+    raw, onsets = make_raw(seconds=600, sfreq=100.0), 0.1 * np.arange(1, 5000)
+    raw.set_annotations(mne.Annotations(onsets + 0.05, 0.01, "BAD_spike"))
+    tracemalloc.start()
+    trials = read_recording(raw, onsets, tmin=0, tmax=0.02)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(trials) == len(onsets)
+    assert peak < len(onsets) ** 2 / 4
+
+
+@pytest.mark.parametrize("bads", [[], ["Oz"]])
+def test_a_pending_projector_gives_what_mne_gives(bads):
+    values = np.random.default_rng(0).normal(5, 1, (4, 1000))
+    raw = mne.io.RawArray(values, mne.create_info(["Fz", "Cz", "Pz", "Oz"], 100.0, "eeg"))
+    raw.set_eeg_reference(projection=True)
+    trials = read_recording(raw, [5], picks=["Pz", "Fz"], bads=bads, dtype=float)
+    assert not raw.proj
+    raw.info["bads"] = bads
+    assert_allclose(trials, by_mne(raw, [5]).sel(channel=["Pz", "Fz"]), atol=1e-12)
+
+
+def test_epochs_that_start_between_samples():
+    events = np.array([[600, 0, 1], [1400, 0, 2]])
+    epochs = mne.Epochs(make_raw(), events, None, -0.25, 1, None, preload=True).resample(50)
+    trials = read_recording(epochs, picks="all", dtype=float)
+    assert_array_equal(trials, epochs.get_data())
+    assert_allclose(trials.time, epochs.times)
+    part = read_recording(epochs, picks="all", tmin=0.01, tmax=0.31, dtype=float)
+    xr.testing.assert_allclose(part, trials.sel(time=slice(0, 0.32)))

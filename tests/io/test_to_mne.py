@@ -32,9 +32,21 @@ def test_there_and_back(trials):
     assert not np.shares_memory(epochs.get_data(copy=False), trials.values)
 
 
-def test_millimetres_become_metres(trials):
-    epochs = to_epochs(trials.assign_coords({axis: trials[axis] * 1000 for axis in "xyz"}))
-    assert_allclose(epochs.info["chs"][1]["loc"][:3], [0.02, 0.03, 0])
+def test_positions_are_rescaled_only_by_a_given_unit(trials):
+    trials = trials.assign_coords({axis: trials[axis] * 100 for axis in "xyz"})
+    assert_allclose(
+        to_epochs(trials, position_unit="cm").info["chs"][1]["loc"][:3], [0.02, 0.03, 0]
+    )
+    with pytest.warns(UserWarning, match="position_unit="):
+        assert np.isnan(to_epochs(trials).info["chs"][1]["loc"][:3]).all()
+
+
+def test_a_label_becomes_the_events(trials):
+    epochs = to_epochs(se.as_trials(trials, kind=["house", "face", "face", ""]), events="kind")
+    assert_array_equal(epochs["face"].get_data(), trials[1:3])
+    assert to_epochs(trials, events="stimulus").events[:, 2].tolist() == [7, 8, 7, 9]
+    with pytest.raises(ValueError, match="events='kind'.*stimulus"):
+        to_epochs(trials, events="kind")
 
 
 def test_time_frequency(trials):
