@@ -1,12 +1,17 @@
 """What every estimator promises. scikit-learn's own checks use only 2-D data, so ours follow."""
 
+import inspect
 import pickle
+import sys
+from contextlib import suppress
 
 import mne
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, permutation_test_score
 from sklearn.pipeline import make_pipeline
@@ -14,6 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import skecog as se
+from skecog.model_selection import _splits
 
 ESTIMATORS = sorted(
     name
@@ -38,9 +44,14 @@ INSTANCES = {
     "CNNFeatures": se.CNNFeatures(**NETWORK, **ROWS),
     "CommonAverageReref": se.CommonAverageReref(),
     "Crop": se.Crop((0.005, None), **TIMING),
+    "FindBadChannels": se.FindBadChannels(sfreq=200),
     "Flatten": se.Flatten(),
+    "GaborFeatures": se.GaborFeatures(image_size=8, **ROWS),
+    "PixelFeatures": se.PixelFeatures(8, **ROWS),
     "ImageIdentifier": se.ImageIdentifier(se.CNNFeatures(**NETWORK), **ROWS),
     "ImageReconstructor": se.ImageReconstructor(max_epochs=1, width=2, random_state=0, **ROWS),
+    "KernelRidgeReconstructor": se.KernelRidgeReconstructor(**ROWS),
+    "LinearSetDecoder": se.LinearSetDecoder(random_state=0),
     "MorletAmplitude": se.MorletAmplitude(FREQS, sfreq=200),
     "NotchFilter": se.NotchFilter(50, sfreq=200),
     "PerSubject": se.PerSubject(LogisticRegression()),
@@ -51,7 +62,11 @@ INSTANCES = {
     "WindowAverage": se.WindowAverage([(0, None)], **TIMING),
 }
 TRANSFORMERS = [name for name in INSTANCES if hasattr(INSTANCES[name], "transform")]
-STEPS = [name for name in TRANSFORMERS if name != "CNNFeatures"]
+FEATURES = [name for name in INSTANCES if name.endswith("Features")]
+STEPS = [name for name in TRANSFORMERS if name not in FEATURES]
+FROM_IMAGES = [*FEATURES, "ReceptiveFieldEncoder"]
+TO_IMAGES = [name for name in INSTANCES if name.endswith(("Reconstructor", "Identifier"))]
+FROM_TRIALS = [name for name in ESTIMATORS if name not in FROM_IMAGES]
 N = 36
 LABELS = np.arange(N) % 2
 STIMULUS = np.arange(N) % 18
@@ -77,7 +92,7 @@ def example(name, form):
             estimator=make_pipeline(se.Flatten(), StandardScaler(), LogisticRegression())
         )
     images = rng.random((18, 8, 8, 3))[STIMULUS] * (0.4 + 0.6 * LABELS[:, None, None, None])
-    if name == "CNNFeatures":
+    if name in FEATURES:
         return estimator, images, LABELS
     wave = np.sin(np.arange(40) * np.pi / 10) * [[1], [0], [3], [0]]
     X = 20 + rng.normal(size=(N, 4, 40)) + 3 * wave * LABELS[:, None, None]
@@ -89,8 +104,10 @@ def example(name, form):
     if form == "Epochs" and X.ndim == 3:
         info = mne.create_info(labels["channels"], 200.0, "ecog")
         X = mne.EpochsArray(X.values, info, metadata=X.stimulus.to_dataframe("s"), verbose=False)
-    if name.startswith("Image"):
+    if name in TO_IMAGES:
         return estimator, X, images
+    if name in FROM_IMAGES:
+        return estimator, images, values(X)[..., 5] if form == "array" else se.as_trials(X)[..., 5]
     if name.endswith("Encoder"):
         return estimator, X, rng.normal(size=(N, 2, 3)) + 4 * LABELS[:, None, None]
     return estimator, X, LABELS
@@ -129,7 +146,7 @@ def test_the_contract_holds_beyond_two_dimensions(name, form):
 
 
 @pytest.mark.parametrize("form", ["array", "labelled"])
-@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name != "CNNFeatures"])
+@pytest.mark.parametrize("name", FROM_TRIALS)
 def test_another_trailing_shape_and_stray_nan_are_refused(name, form):
     estimator, X, y = example(name, form)
     estimator.fit(X, y)
@@ -171,3 +188,117 @@ def test_in_a_parallel_search_and_a_permutation_test(name):
     assert np.isfinite(null).all()
     if is_classifier(model) and name != "WindowAverage":  # the planted wave averages to 0
         assert score > 0.9 > null.mean()
+
+
+def assert_same(result, expected):
+    assert_allclose(result, expected, rtol=1e-4, atol=1e-5 * np.nanmax(np.abs(expected)))
+
+
+@pytest.mark.parametrize("mark", [{"bad": ["A4"]}, {"triggers": ["A4"]}])
+@pytest.mark.parametrize("name", FROM_TRIALS)
+def test_a_bad_or_trigger_channel_reaches_no_model_and_no_other_channel(name, mark):
+    estimator, X, y = example(name, "labelled")
+    if name in STEPS:
+        estimator = make_pipeline(estimator, se.Flatten())
+    X = se.as_trials(X, **mark)
+    spoiled = X.copy()
+    spoiled[:, 3] = 50 * X.values[::-1, 2]
+    assert_same(output(estimator.fit(spoiled, y), spoiled), output(estimator.fit(X, y), X))
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e3])
+@pytest.mark.parametrize("name", FROM_TRIALS)
+def test_another_unit_is_absorbed_passed_on_or_refused(name, unit):
+    estimator, X, y = example(name, "labelled")
+    expected = output(estimator.fit(X, y), X)
+    try:
+        result = output(estimator, X * unit)
+    except ValueError as error:
+        result = str(error)
+    if isinstance(result, str):
+        assert "unit" in result
+    else:
+        passed_on = name in STEPS and not name.startswith("Baseline")
+        assert_same(result / unit if passed_on else result, expected)
+
+
+def fit_until(estimator, X, y, stop):
+    """Fit, with Ctrl-C at the `stop`-th call of a function of skecog's. Return the calls made."""
+    calls = 0
+
+    def count_call(frame, event, _):
+        nonlocal calls
+        # Python swallows an exception in a generator that is being closed.
+        plain = not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if plain and frame.f_globals.get("__name__", "").startswith("skecog."):
+            calls += 1
+            if calls == stop:
+                raise KeyboardInterrupt
+
+    sys.settrace(count_call)
+    try:
+        estimator.fit(X, y)
+    finally:
+        sys.settrace(None)
+    return calls
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_an_interrupted_refit_leaves_the_earlier_fit_whole_or_none(name):
+    estimator, X, y = example(name, "labelled")
+    other = (X[:24] / 2)[..., :-1] if name in FROM_TRIALS else X[:24, :6] / 2
+    expected = output(estimator.fit(X, y), X)
+    fit_until(
+        clone(estimator), other, y[:24], None
+    )  # fills any caches, which would change the count
+    n_calls = fit_until(clone(estimator), other, y[:24], None)
+    for share in (0.3, 0.7, 0.97):
+        with pytest.raises(KeyboardInterrupt):
+            fit_until(estimator, other, y[:24], int(share * n_calls))
+        with suppress(NotFittedError):
+            assert_same(output(estimator, X), expected)
+
+
+CHOOSERS = [n for n in ESTIMATORS if n.endswith(("Decoder", "Encoder", "Reconstructor"))]
+
+
+@pytest.mark.parametrize("held_out", ["stimulus", "run"])
+@pytest.mark.parametrize("name", CHOOSERS)
+def test_settings_are_chosen_on_whole_stimuli_and_runs(name, held_out, monkeypatch):
+    estimator, X, y = example(name, "labelled")
+    labels = {"stimulus": STIMULUS, "run": STIMULUS // 6}
+    if held_out == "run":
+        trials = y if name in FROM_IMAGES else X
+        trials.coords["run"] = "trial", labels["run"]
+    made, make = [], _splits._inner_splits
+
+    def record(rows, *arguments):
+        splits = make(rows, *arguments)
+        made.extend(splits if len(rows) == N else [])  # splits of a split number their own rows
+        return splits
+
+    monkeypatch.setattr(_splits, "_inner_splits", record)
+    estimator.fit(X, y)
+    # Without runs, ridge leaves out one stimulus at a time in closed form, and needs no folds.
+    assert made or (held_out == "stimulus" and not name.endswith("Decoder"))
+    for train, valid in made:
+        assert not set(labels[held_out][train]) & set(labels[held_out][valid])
+
+
+@pytest.mark.parametrize("name", [n for n in FROM_TRIALS if n not in STEPS and "Encoder" not in n])
+def test_a_score_on_new_trials_of_training_stimuli_is_refused(name):
+    estimator, X, y = example(name, "labelled")
+    estimator.fit(X[:18], y[:18]).score(X[:18], y[:18])
+    with pytest.raises(ValueError, match="StimulusKFold"):
+        estimator.score(X[18:], y[18:])
+
+
+@pytest.mark.parametrize(
+    "setting", [{"transform_output": "pandas"}, {"enable_metadata_routing": True}]
+)
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_scikit_learns_global_settings_change_nothing(name, setting):
+    estimator, X, y = example(name, "labelled")
+    expected = output(estimator.fit(X, y), X)
+    with sklearn.config_context(**setting):
+        assert_same(output(make_pipeline(clone(estimator)).fit(X, y)[0], X), expected)
