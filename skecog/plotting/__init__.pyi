@@ -8,5 +8,6 @@ from ._preferred import PreferredImagesDisplay as PreferredImagesDisplay
 from ._reconstruction import ReconstructionDisplay as ReconstructionDisplay
 from ._scores import EncodingScoreDisplay as EncodingScoreDisplay
 from ._scores import LayerProfileDisplay as LayerProfileDisplay
+from ._scores import ModelComparisonDisplay as ModelComparisonDisplay
 from ._time_resolved import TimeResolvedDisplay as TimeResolvedDisplay
 from ._training import TrainingCurveDisplay as TrainingCurveDisplay

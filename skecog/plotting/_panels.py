@@ -1,6 +1,6 @@
-"""What the Displays of the encoding study share: axes, labels and time-frequency maps."""
+"""What the Displays share: axes, labels and time-frequency maps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -34,6 +34,31 @@ def name_ticks(axis: Any, names: Sequence[str], most: int = 20, **style: Any) ->
     """Label the positions 0, 1, ... of an axis, leaving some out if they would collide."""
     places = range(0, len(names), -(-len(names) // most))
     axis.set_ticks(places, [plain(names[i]) for i in places], **style)
+
+
+def band_label(band: str, bands: Mapping[str, Sequence[float]]) -> str:
+    """A band's name with its edges, such as ``gamma (30-70 Hz)``."""
+    if band not in bands or band.endswith(" Hz"):
+        return band
+    return f"{band} ({'-'.join(dict.fromkeys(f'{edge:.4g}' for edge in bands[band]))} Hz)"
+
+
+def milliseconds(seconds: float) -> str:
+    """A time in whole milliseconds."""
+    return str(round(1000 * seconds))
+
+
+def layer_places(models: Sequence[str]) -> np.ndarray:
+    """Where to draw each layer along an axis, with a gap between models that have several."""
+    changes = np.array(models[1:]) != np.array(models[:-1])
+    gaps = np.append(0, np.cumsum(changes)) * (len(set(models)) < len(models))
+    return np.arange(len(models)) + gaps
+
+
+def name_all(axis: Any, places: np.ndarray, names: Sequence[str]) -> None:
+    """Label every place of a horizontal axis, in type that is small enough."""
+    size = min(max(230 / (np.ptp(places) + 1), 4), 9)
+    axis.set_ticks(places, [plain(name) for name in names], rotation=90, size=size)
 
 
 def window_dim(values: xr.DataArray) -> str | None:
@@ -79,11 +104,9 @@ def draw_time_frequency(ax: Axes, values: xr.DataArray, label: str, **style: Any
             ends = x[np.flatnonzero(np.diff(touched, prepend=False, append=False))].reshape(-1, 2)
             spans = [(start, stop - start) for start, stop in ends]
             ax.broken_barh(spans, (y[row], y[row + 1] - y[row]), **_EDGE)
-        ax.legend(
-            handles=[Patch(label="reached by the epoch's ends", **_EDGE)],
-            loc="upper right",
-            fontsize="x-small",
-        )
+        leaks = "baseline_leak" in values.coords and values["baseline_leak"].any()
+        cause = "reached by the epoch's ends" + ", or leaking into the baseline" * bool(leaks)
+        ax.legend(handles=[Patch(label=cause, **_EDGE)], loc="upper right", fontsize="x-small")
     if log:
         logarithmic(ax, "y")
     ax.set(xlabel=axis_label(values, dim), ylabel=axis_label(values, "freq"))

@@ -3,18 +3,17 @@
 from ._ceiling import noise_ceiling, stimulus_ids
 from ._clusters import Clusters, cluster_test, find_clusters
 from ._correction import fdr_p_values, max_p_values
-from ._correlation import Bootstrap, Observed, bootstrap_weights, inverse_length
-from ._null import CorrelationNull, CorrelationTest, Permutations
+from ._correlation import Observed, inverse_length
+from ._null import CorrelationNull, CorrelationTest, Permutations, SignFlips
 from ._sites import latency, region_table, responsive, selective
 
 __all__ = [
-    "Bootstrap",
     "Clusters",
     "CorrelationNull",
     "CorrelationTest",
     "Observed",
     "Permutations",
-    "bootstrap_weights",
+    "SignFlips",
     "cluster_test",
     "fdr_p_values",
     "find_clusters",

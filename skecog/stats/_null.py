@@ -1,26 +1,122 @@
-"""The permutation null of Pearson's r, for very many models at once."""
+"""Nulls for very many models at once: by flipping signs, and by permuting the responses."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
+import scipy.special
 
 from .._device import Array, namespace, to_device, to_numpy
-from ._correlation import Observed, unit_columns
+from ._correlation import Observed, inverse_length, unit_columns
 
 TIE = 1e-5  # values of r this close count as equal, since float32 cannot order them
 _TILE_VALUES = 2**17  # what a core's cache holds comfortably
 _DEVICE_TILE_VALUES = 2**25
 
 
+class SignFlipTest(NamedTuple):
+    """The result of `SignFlips.test`."""
+
+    statistic: np.ndarray  # (n_targets,)
+    p_value: np.ndarray  # (n_targets,): one-sided and uncorrected
+    null: np.ndarray  # (n_permutations, n_targets): the statistic under each flip
+
+
+class SignFlips:
+    """Test whether independent terms have a positive mean, whatever their variances.
+
+    The statistic is ``sum(u) / sqrt(sum(u ** 2))``. All targets, and all calls to `test`, see the
+    same flips, so that their maxima can be combined for `max_p_values`.
+
+    Parameters
+    ----------
+    n_samples : int
+        Number of terms.
+    n_permutations : int, default=1000
+        Number of random flips of their signs.
+    random_state : int or Generator, optional
+        Seed.
+
+    Attributes
+    ----------
+    signs : ndarray of shape (n_permutations, n_samples)
+        1 or -1.
+
+    Notes
+    -----
+    The test is exact if each term is symmetric about 0, and otherwise holds as their number grows.
+    Flipping leaves the denominator as it is, so one matrix product gives the whole null.
+
+    Terms of very uneven size give a null with light tails. If their sizes depend on earlier signs,
+    other signs might have given more even sizes, and the flips' tails are then too light: by up to
+    a factor of two in simulations with very uneven noise. With ``sequential=True`` the flips
+    therefore use the sizes to the power 3/4, which removed that excess and costs little power.
+
+    A statistic that no flip reaches gets the normal tail probability, if that is below
+    ``1 / (n_permutations + 1)``. Far out, the flips' tails are lighter than normal [1]_. Without
+    such small p-values, the false discovery rate could not find a few effects among many tests.
+
+    References
+    ----------
+    .. [1] Efron (1969). Student's t-test under symmetry conditions. Journal of the American
+       Statistical Association 64, 1278-1302.
+
+    Examples
+    --------
+    >>> terms = np.random.default_rng(0).normal(size=(50, 2)) + [1, 0]
+    >>> SignFlips(50, random_state=0).test(terms).p_value < 0.001
+    array([ True, False])
+    """
+
+    def __init__(
+        self,
+        n_samples: int,
+        n_permutations: int = 1000,
+        random_state: int | np.random.Generator | None = None,
+    ) -> None:
+        heads = np.random.default_rng(random_state).random((n_permutations, n_samples)) < 0.5
+        self.signs = np.where(heads, np.float32(1), np.float32(-1))
+
+    def test(
+        self, terms: np.ndarray, device: str | None = None, *, sequential: bool = False
+    ) -> SignFlipTest:
+        """Compute each target's statistic, as observed and under every flip.
+
+        Parameters
+        ----------
+        terms : ndarray of shape (n_samples, n_targets)
+            Finite values, such as products of predictions and responses.
+        device : str, optional
+            A torch device for the matrix product. By default NumPy on the CPU.
+        sequential : bool, default=False
+            Whether a term's size may depend on the signs of earlier ones. See the notes.
+
+        Returns
+        -------
+        SignFlipTest
+            ``statistic`` and ``p_value`` (one-sided, uncorrected) for each target, and ``null``
+            of shape (n_permutations, n_targets).
+        """
+
+        def normalised(values: np.ndarray) -> np.ndarray:
+            scale = inverse_length(np.einsum("ij,ij->j", values, values))
+            return (values * scale).astype(np.float32, copy=False)
+
+        unit = normalised(terms)
+        statistic = unit.sum(axis=0)
+        if sequential:
+            unit = normalised(unit / np.sqrt(np.sqrt(np.abs(unit) + 1e-30)))
+        null = to_numpy(to_device(self.signs, device) @ to_device(unit, device))
+        reached = (null >= statistic - TIE).sum(axis=0, dtype=np.int32)
+        p_value = (1 + reached) / (1 + len(null))
+        # All signs alike is one of the 2**n flips, so no p-value can be lower than its share.
+        tail = np.maximum(scipy.special.ndtr(-statistic.astype(float)), 0.5 ** len(terms))
+        return SignFlipTest(statistic, np.where(reached, p_value, np.minimum(p_value, tail)), null)
+
+
 class Permutations:
     """Random permutations, arranged so that a Fourier transform evaluates many at once.
-
-    The samples are set in a ring in random order. Turning the responses' ring against the
-    predictions' gives ``n_samples`` permutations, whose correlations are one circular
-    cross-correlation. Further rings, each shuffled afresh, supply as many more as are needed.
-    The turns form a group and the other rings are its cosets, so the test stays exact.
 
     Parameters
     ----------
@@ -30,6 +126,21 @@ class Permutations:
         Number of permutations.
     random_state : int or Generator, optional
         Seed.
+
+    Notes
+    -----
+    The samples are set in a ring, in random order. Turning the responses' ring against that of the
+    predictions gives ``n_samples`` permutations, and their correlations are one circular
+    cross-correlation, which takes ``n log n`` operations in place of ``n ** 2``. Further rings,
+    each shuffled afresh, supply as many more permutations as are needed.
+
+    A permutation test is exact if the observed pairing is as likely to be any one of those that
+    are compared [1]_. That holds here: it is one turn of a ring like any other, and every ring is
+    in random order.
+
+    References
+    ----------
+    .. [1] Hemerik and Goeman (2018). Exact testing with random permutations. TEST 27, 811-825.
 
     Examples
     --------

@@ -1,7 +1,16 @@
-"""The layer-by-layer encoding study, its result and its report."""
+"""The encoding study of one or several subjects, its results and its report."""
 
+from ._group import GroupResult
 from ._page import Section, write_page
+from ._partition import partition_variance
 from ._result import EncodingResult
 from ._run import run_encoding_study
 
-__all__ = ["EncodingResult", "Section", "run_encoding_study", "write_page"]
+__all__ = [
+    "EncodingResult",
+    "GroupResult",
+    "Section",
+    "partition_variance",
+    "run_encoding_study",
+    "write_page",
+]

@@ -1,8 +1,9 @@
-"""Check a study's inputs, and line them up with one row per stimulus."""
+"""Check a study's inputs, and pair each stimulus with its image or its row of features."""
 
+import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,187 +11,328 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from natsort import natsorted
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 
-from .._parallel import thread_map
-from ..images import Images, list_images, match_images, read_images
+from .._arrays import group_means
+from .._parallel import even_blocks
+from ..images import Images, paired, read_images
 from ..model_selection import repeat_groups
 from ..stats import stimulus_ids
-from ..trials import average_repeats, find_absent, read_trials, unwrap
+from ..trials import find_absent, read_trials, unwrap
+
+Matrices = dict[str, np.ndarray]
+
+_NO_EFFECT = ("batch_size", "cache", "cache_size", "device", "memory", "n_jobs", "verbose")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One entry of a result's ``layer`` axis. It has a `matrix`, unless its model is an encoder."""
+
+    name: str
+    model: str
+    matrix: np.ndarray | None
 
 
 @dataclass(frozen=True)
 class StudyData:
-    """Responses, and the images or features that go with their rows."""
+    """One subject's trials, and the images or features of the stimuli that they show."""
 
-    responses: xr.DataArray  # (trial, ...), one row per stimulus
-    trials: xr.DataArray | None  # the single trials, if any stimulus was repeated
-    rows: np.ndarray  # for each row as given, its row in `responses`
-    pictures: np.ndarray  # for each stimulus, a code that equal images share
-    images: Images | None  # with `network`
-    network: Any  # an unfitted CNNFeatures, or None
-    matrices: Mapping[str, np.ndarray] | None  # in place of both
+    trials: xr.DataArray  # with a ``stimulus`` coordinate
+    ids: np.ndarray  # (stimulus,)
+    rows: np.ndarray  # (trial,): each trial's place in `ids`
+    excluded: dict[str, str]  # why each bad or trigger channel is not modelled
+    neural: xr.DataArray  # True, but for those channels
+    images: Images | None  # one for each stimulus, if a model reads images
+    models: dict[str, Matrices | BaseEstimator]  # matrices have one row for each stimulus
+    prefixed: bool  # whether the name of a model's layer starts with the model's
 
-    def features(self) -> Mapping[str, np.ndarray]:
-        """Each layer's matrix. With a network, this is the slow step."""
-        if self.matrices is not None:
-            return self.matrices
-        network = clone(self.network)
-        values = network.fit_transform(self.images)
-        return {name: values[:, columns] for name, columns in network.layer_slices_.items()}
+    def layers(self) -> list[Layer]:
+        """Every model's layers. With a network, this is the slow step."""
+        layers = []
+        for model, source in self.models.items():
+            if is_encoder(source):
+                layers.append(Layer(model, model, None))
+                continue
+            matrices = source if isinstance(source, dict) else self._transform(model)
+            for own, matrix in matrices.items():
+                name = f"{model}/{own}" if self.prefixed and own else own or model
+                layers.append(Layer(name, model, matrix))
+        if len({layer.name for layer in layers}) < len(layers):
+            raise ValueError(f"features names a layer twice: {[layer.name for layer in layers]}.")
+        return layers
 
-    def describe(self) -> dict[str, Any] | None:
-        """The network's settings that affect the result, in plain values."""
-        if (network := self.network) is None:
+    def images_for(self, model: str, rows: np.ndarray) -> Any:
+        """Some stimuli's images, in the form that this model reads."""
+        assert self.images is not None
+        images = self.images.take(rows)
+        own = type(self.models[model]).__module__.startswith("skecog.")
+        return images if own else images.as_given()
+
+    def describe(self) -> dict[str, dict[str, Any] | None]:
+        """Each model's settings that affect the result, in plain values; None for matrices."""
+        return {
+            name: None if isinstance(source, dict) else _describe(source)
+            for name, source in self.models.items()
+        }
+
+    def image_digest(self) -> str | None:
+        """A hash of the images, in the order of the stimuli."""
+        if self.images is None:
             return None
-        model = network.model if isinstance(network.model, str) else type(network.model).__name__
-        names = ("pool_size", "image_size", "precision")
-        return {"model": model} | {n: np.asarray(getattr(network, n)).tolist() for n in names}
+        return hashlib.sha256("".join(self.images.digests()).encode()).hexdigest()
+
+    def fingerprint(self) -> np.ndarray:
+        """A weighted sum of each stimulus's responses and of each given matrix: (sum, stimulus).
+
+        Unlike a hash, it still matches when the same data have been computed again, with other
+        rounding errors.
+        """
+        given = [m for s in self.models.values() if isinstance(s, dict) for m in s.values()]
+        responses = group_means(_weighted_sums(self.trials.values), self.rows)
+        return np.array([responses, *map(_weighted_sums, given)], float)
+
+    def _transform(self, model: str) -> Matrices:
+        transformer = clone(self.models[model])
+        values = transformer.fit_transform(self.images_for(model, np.arange(len(self.ids))))
+        values = _read_matrix(values, f"The output of features[{model!r}]")
+        slices = getattr(transformer, "layer_slices_", {"": slice(None)})
+        return {name: values[:, columns] for name, columns in slices.items()}
 
 
-def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> StudyData:
+def is_encoder(source: object) -> bool:
+    """Whether a model predicts responses itself, in place of giving features to ridge."""
+    return hasattr(source, "predict") and not hasattr(source, "transform")
+
+
+def split_subjects(
+    images: Any, responses: Any, features: Any, stimulus: Any
+) -> dict[str, tuple[Any, Any, Any, Any]] | None:
+    """Each subject's arguments to `read_study`; None if `responses` are of one subject."""
+    if isinstance(responses, Mapping) and not isinstance(responses, xr.Dataset):
+        if not responses or len(set(map(str, responses))) < len(responses):
+            raise ValueError("responses must map one or more distinct subjects to their trials.")
+
+        def own(value: Any, name: str, subject: Any) -> Any:
+            if isinstance(value, Mapping) and subject not in value:
+                raise ValueError(f"{name} lacks subject {subject!r}. It has {list(value)}.")
+            return value[subject] if isinstance(value, Mapping) else value
+
+        return {
+            str(name): (own(images, "images", name), X, features, own(stimulus, "stimulus", name))
+            for name, X in responses.items()
+        }
+    stack = unwrap(responses)
+    if not isinstance(stack, xr.DataArray) or "subject" not in stack.coords:
+        return None
+    codes, names = pd.factorize(np.ravel(stack["subject"].values))
+    if len(names) < 2:
+        return None
+
+    def take(value: Any, rows: np.ndarray) -> Any:
+        """The subject's part of whatever has one entry for each trial of the stack."""
+        if isinstance(value, Mapping):
+            return {key: take(item, rows) for key, item in value.items()}
+        if isinstance(value, list | tuple) and len(value) == len(codes):
+            return [value[row] for row in rows]
+        if getattr(value, "shape", ())[:1] != codes.shape:
+            return value
+        return value.iloc[rows] if hasattr(value, "iloc") else value[rows]
+
+    subjects = {}
+    for code, name in enumerate(names):
+        rows = np.flatnonzero(codes == code)
+        shown = images[name] if isinstance(images, Mapping) else take(images, rows)
+        trials = stack.isel({stack["subject"].dims[0]: rows})
+        subjects[str(name)] = (shown, trials, take(features, rows), take(stimulus, rows))
+    return subjects
+
+
+def read_study(images: Any, responses: Any, features: Any, stimulus: ArrayLike | None) -> StudyData:
     """Do everything that needs no long computation."""
-    trials, ids = _read_responses(responses, stimulus)
-    if isinstance(features, Mapping):
-        matrices, network, images = _read_matrices(features), None, None
-        n_shown = len(next(iter(matrices.values())))
-    else:
-        matrices, network = None, _read_network(features, images)
-        if isinstance(images, str | os.PathLike) and ids is not None:
-            images = _from_folder(images, ids)
-        images = read_images(
-            images, image_shape=network.image_shape, value_range=network.value_range
-        )
-        n_shown = len(images)
+    data = _read_responses(responses, stimulus)
+    ids, n_trials = data.ids if len(data.ids) else None, len(data.trials)
+    models = _read_models(features, images)
 
-    shown = None if images is None or ids is None else _by_file_name(images, ids)
-    shown = _match(ids, len(trials), n_shown) if shown is None else shown
+    # `shown` has each trial's row of the images, and of every matrix.
+    shown: dict[tuple[str, str] | None, np.ndarray] = {}
+    contents, read = [], None
+    estimators = [source for source in models.values() if not isinstance(source, dict)]
+    if estimators:
+        options = ("image_shape", "value_range")
+        if isinstance(images, str | os.PathLike):
+            images, named = paired(images, ids), ids is not None
+        else:
+            named = False
+        read = read_images(images, **{key: getattr(estimators[0], key, None) for key in options})
+        by_name = np.arange(n_trials) if named else _by_file_name(read, ids)
+        shown[None] = _by_position(ids, n_trials, len(read)) if by_name is None else by_name
+        contents.append(read.distinct()[1][shown[None]])
+    for model, source in models.items():
+        for own, values in source.items() if isinstance(source, dict) else ():
+            label = f"features[{model!r}]" + f"[{own!r}]" * bool(own)
+            source[own], rows = _read_matrix(values, label), _by_label(values, ids, label)
+            if rows is None:
+                rows = _by_position(ids, n_trials, len(source[own]))
+            shown[model, own] = rows
+
     repeated = ids is not None and not pd.Index(ids).is_unique
-    if images is not None:
-        same = images.distinct()[1][shown]
-    elif ids is None or (repeated and n_shown == len(trials)):
-        same = _equal_in_all_layers(matrices or {})
-    else:
-        same = shown
-    ids = same if ids is None else ids
-    trials = trials.assign_coords(stimulus=("trial", ids))
+    if not contents and (ids is None or repeated):
+        given = [models[model][own] for model, own in filter(None, shown)]
+        contents = _equal_rows([matrix for matrix in given if len(matrix) == n_trials])
+    if ids is None:
+        ids = contents[0]
     if pd.Index(ids).is_unique:
-        means, singles, rows, first = trials, None, np.arange(len(ids)), np.arange(len(ids))
-        read = read_trials(means)
-        find_absent(read.read(), read.layout, name="responses")
+        rows = first = np.arange(n_trials)
     else:
-        rows, first = _line_up(ids, same)
-        means, singles = average_repeats(trials), trials
-    kept = shown[first]
-    if matrices is not None and not np.array_equal(kept, np.arange(n_shown)):
-        matrices = {name: values[kept] for name, values in matrices.items()}
-    images = None if images is None else images.take(kept)
-    pictures = pd.factorize(same[first])[0]
-    return StudyData(means, singles, rows, pictures, images, network, matrices)
-
-
-def _line_up(ids: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each trial's row among the sorted stimuli, and each stimulus's first trial."""
-    rows = pd.factorize(ids, sort=True)[0]
-    first = np.unique(rows, return_index=True)[1]
-    if (differs := pictures[first][rows] != pictures).any():
+        rows = pd.factorize(ids, sort=True)[0]
+        first = np.unique(rows, return_index=True)[1]
+    if contents and (differs := contents[0][first][rows] != contents[0]).any():
         raise ValueError(
             f"Trial {differs.argmax()} has another image (or other features) than an earlier "
             f"trial of stimulus {ids[differs].tolist()[0]!r}. Pass one for each trial, in the "
             "trials' order, or one for each stimulus."
         )
-    return rows, first
+    for model, own in filter(None, shown):
+        if not np.array_equal(kept := shown[model, own][first], range(len(models[model][own]))):
+            models[model][own] = models[model][own][kept]
+    return replace(
+        data,
+        trials=data.trials.assign_coords(stimulus=("trial", ids)),
+        ids=ids[first],
+        rows=rows,
+        images=None if read is None else read.take(shown[None][first]),
+        models=models,
+        prefixed=isinstance(features, Mapping),
+    )
 
 
-def _read_responses(responses: Any, stimulus: Any) -> tuple[xr.DataArray, np.ndarray | None]:
+def _read_responses(responses: Any, stimulus: ArrayLike | None) -> StudyData:
+    """The trials and their channels. Its `ids` are those of the trials, or empty."""
     responses = unwrap(responses)
     if isinstance(responses, xr.DataArray) and responses.ndim == 1:
         responses = responses.expand_dims("channel", axis=1)
     elif np.ndim(responses) == 1:
         responses = np.asarray(responses)[:, None]
     read = read_trials(responses, name="responses")
-    if not read.layout.labelled:
+    ids = stimulus_ids(read, stimulus)
+    read = read.unstacked("responses")
+    if read.layout.labelled:
+        trials = read.wrap(np.asarray(read.values))
+    else:
         dims = ["window" if dim == "time" else dim for dim in read.layout.dims]
-        responses = xr.DataArray(read.values, dims=["trial", *dims])
-    return responses, stimulus_ids(read, stimulus)
+        trials = xr.DataArray(np.asarray(read.values), dims=["trial", *dims])
+    kinds = read.layout.kinds(read.values)
+    names = trials[trials.dims[1]].values
+    excluded = {str(names[place]): reason for place, reason in kinds.reasons.items()}
+    if not kinds.neural.any():
+        raise ValueError(f"responses has no channel that may be modelled: {excluded}.")
+    for rows in even_blocks(len(read), trials[0].size):
+        find_absent(read.read(rows), read.layout, np.arange(len(read))[rows], name="responses")
+    neural = xr.DataArray(kinds.neural, dims=trials.dims[1])
+    none = np.empty(0, int)
+    return StudyData(trials, none if ids is None else ids, none, excluded, neural, None, {}, False)
 
 
-def _read_network(features: Any, images: Any) -> Any:
-    if images is None:
+def _read_models(features: Any, images: Any) -> dict[str, Any]:
+    """From each model's name to an unfitted estimator, or to its layers' unchecked matrices."""
+    if features is None and images is not None:
+        from ..features import CNNFeatures  # loads torch, which a study of matrices does without
+
+        features = CNNFeatures()
+    if hasattr(features, "fit"):
+        network = getattr(features, "model", None)
+        features = {network if isinstance(network, str) else type(features).__name__: features}
+    if not isinstance(features, Mapping) or not 0 < len(features) == len(set(map(str, features))):
         raise ValueError(
-            "images=None needs features as a mapping from layer to matrix. Pass that, or images."
+            f"features is a {type(features).__name__}. Pass images and a transformer such as "
+            'CNNFeatures, or a mapping of distinct names to models, such as {"pixels": matrix}.'
         )
-    from ..features import CNNFeatures  # loads torch, which a study of matrices does without
-
-    if features is not None and not isinstance(features, CNNFeatures):
-        raise ValueError(
-            f"features is a {type(features).__name__}. Pass a CNNFeatures, or a mapping from "
-            'layer to matrix such as {"pixels": matrix}.'
-        )
-    return CNNFeatures() if features is None else clone(features)
-
-
-def _read_matrices(features: Mapping[Any, Any]) -> dict[str, np.ndarray]:
-    def read(name: Any) -> np.ndarray:
-        types, label = [np.float64, np.float32], f"features[{name!r}]"
-        values = check_array(features[name], dtype=types, allow_nd=True, input_name=label)
-        return values.reshape(len(values), -1)
-
-    matrices = dict(zip(map(str, features), thread_map(read, features), strict=True))
-    lengths = {name: len(values) for name, values in matrices.items()}
-    if len(set(lengths.values())) != 1 or len(matrices) < len(features):
-        raise ValueError(
-            f"features has the layers and rows {lengths}. Pass one or more layers, with distinct "
-            "names and equally many rows."
-        )
-    return matrices
+    models: dict[str, Any] = {}
+    for name, source in features.items():
+        if hasattr(source, "fit") and images is None:
+            raise ValueError(f"features[{name!r}] reads images, but images=None. Pass them.")
+        if hasattr(source, "fit"):
+            models[str(name)] = clone(source)
+        elif isinstance(source, Mapping) and source:
+            models[str(name)] = {str(layer): matrix for layer, matrix in source.items()}
+        else:
+            models[str(name)] = {"": source}
+    return models
 
 
-def _equal_in_all_layers(matrices: Mapping[str, np.ndarray]) -> np.ndarray:
-    codes = None
-    for values in sorted(matrices.values(), key=lambda values: -values.shape[1]):
+def _read_matrix(values: Any, label: str) -> np.ndarray:
+    if isinstance(values, str | Mapping) or not np.ndim(values):
+        raise ValueError(f"{label} must be a matrix, a transformer or an encoder, not {values!r}.")
+    types = [np.float64, np.float32]
+    values = check_array(values, dtype=types, ensure_2d=False, allow_nd=True, input_name=label)
+    return values.reshape(len(values), -1)
+
+
+def _equal_rows(matrices: list[np.ndarray]) -> list[np.ndarray]:
+    """Codes that rows share if they are equal in every matrix; an empty list without matrices."""
+    codes: list[np.ndarray] = []
+    for values in sorted(matrices, key=lambda values: -values.shape[1]):
         found = repeat_groups(values)
-        codes = found if codes is None else pd.factorize(codes * len(found) + found)[0]
-        if codes.max() == len(codes) - 1:
+        codes = [pd.factorize(codes[0] * len(found) + found)[0] if codes else found]
+        if codes[0].max() == len(found) - 1:
             break
-    assert codes is not None
     return codes
 
 
-def _from_folder(folder: str | os.PathLike[str], ids: np.ndarray) -> Any:
-    """Each trial's file, by name; or the whole folder if the ids count its files from 0."""
-    files = list_images(folder, recursive=True)[0]
-    counts_files = ids.dtype.kind in "iu" and np.array_equal(np.unique(ids), range(len(files)))
-    return files if counts_files else match_images(ids, folder)
+def _by_label(values: Any, ids: np.ndarray | None, label: str) -> np.ndarray | None:
+    """Each trial's row of a matrix whose rows carry stimulus ids."""
+    if isinstance(values, xr.DataArray) and "stimulus" in values.coords:
+        own = pd.Index(values["stimulus"].values)
+    elif isinstance(values, pd.DataFrame | pd.Series) and (
+        values.index.name == "stimulus" or values.index.inferred_type == "string"
+    ):
+        own = values.index
+    else:
+        return None
+    if ids is None:
+        return None
+    if not own.is_unique:
+        if not np.array_equal(own, ids):
+            raise ValueError(f"{label} repeats stimuli, but not in the order of the responses.")
+        return np.arange(len(ids))
+    if ((rows := own.get_indexer(ids)) < 0).any():
+        raise ValueError(f"{label} has no row for stimulus {ids[rows < 0].tolist()[0]!r}.")
+    return rows
 
 
-def _by_file_name(images: Images, ids: np.ndarray) -> np.ndarray | None:
-    """For each row, the number of the file that its id names, if text ids name them all."""
-    if ids.dtype.kind not in "UO" or not all(isinstance(item, Path) for item in images.items):
+def _by_file_name(images: Images, ids: np.ndarray | None) -> np.ndarray | None:
+    """Each trial's file, if the ids name them all."""
+    if ids is None or not all(isinstance(item, Path) for item in images.items):
         return None
     place = {name: i for i, file in enumerate(images.items) for name in (file.name, file.stem)}
-    distinct = len({file.stem for file in images.items}) == len(set(images.items))
-    return np.array([place[name] for name in ids]) if distinct and set(ids) <= set(place) else None
+    names = ids.astype(str).tolist()
+    if len({file.stem for file in images.items}) == len(set(images.items)) and (
+        set(names) <= set(place)
+    ):
+        return np.array([place[name] for name in names])
+    paired(list(images.items), ids)  # refuses names that show another order
+    return None
 
 
-def _match(ids: np.ndarray | None, n_trials: int, n_shown: int) -> np.ndarray:
-    """For each row of the responses, the number of its image."""
-    numbered = ids is not None and ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < n_shown
+def _by_position(ids: np.ndarray | None, n_trials: int, n_shown: int) -> np.ndarray:
+    """Each trial's row among `n_shown` images or rows of features that have no names."""
     if n_shown == n_trials:
-        in_order = np.arange(n_trials)
-        if ids is not None and numbered and pd.Index(ids).is_unique and (ids != in_order).any():
+        if ids is not None and pd.Index(ids).is_unique and not _in_natural_order(ids):
             raise ValueError(
                 "The stimulus ids of responses are shuffled, so the images (or features) may be "
                 "in the order of the rows or of the ids. For the first, pass "
-                f"stimulus=np.arange({n_trials}); for the second, responses.sortby('stimulus')."
+                f"stimulus=np.arange({n_trials}); for the second, put the responses in that order, "
+                "as with responses.sortby('stimulus')."
             )
-        return in_order
+        return np.arange(n_trials)
     if ids is not None:
-        codes, ordered = pd.factorize(ids, sort=True)
-        if numbered:
+        if ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < n_shown:
             return ids
-        if len(ordered) == n_shown and natsorted(ordered) != list(ordered):
+        codes, ordered = pd.factorize(ids, sort=True)
+        if len(ordered) == n_shown and not _in_natural_order(ordered):
             raise ValueError(
                 "The stimulus ids sort one way as text and another by their numbers, so the order "
                 "of the images (or features) is unclear. Pass one for each row, or their folder."
@@ -201,3 +343,33 @@ def _match(ids: np.ndarray | None, n_trials: int, n_shown: int) -> np.ndarray:
         f"There are {n_shown} images (or rows of features) for {n_trials} rows of responses. Pass "
         "one for each row, or label the responses with a stimulus that indexes the images."
     )
+
+
+def _in_natural_order(ids: np.ndarray) -> bool:
+    if ids.dtype.kind in "iuf":
+        return bool((ids[1:] > ids[:-1]).all())
+    return natsorted(ids.tolist()) == ids.tolist()
+
+
+def _describe(estimator: BaseEstimator) -> dict[str, Any]:
+    def plain(value: object) -> object:
+        if isinstance(value, BaseEstimator):
+            return _describe(value)
+        if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.size < 100):
+            return plain(value.tolist())
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return value if isinstance(value, str | int | float | None) else type(value).__name__
+
+    settings = estimator.get_params(deep=False).items()
+    kept = {name: plain(value) for name, value in settings if name not in _NO_EFFECT}
+    return {"class": type(estimator).__name__} | kept
+
+
+def _weighted_sums(values: np.ndarray) -> np.ndarray:
+    table = values.reshape(len(values), -1)
+    weights = np.cos(np.arange(table.shape[1]) ** 2.0).astype(np.result_type(table, np.float32))
+    sums = table @ weights
+    absent = np.isnan(sums)
+    sums[absent] = np.nan_to_num(table[absent]) @ weights
+    return sums

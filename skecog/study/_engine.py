@@ -1,173 +1,276 @@
-"""Fit, score and test every layer's models, a block of sites at a time."""
+"""Score and test every layer's predictions, and choose layers and windows, in blocks of sites."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from scipy import sparse
 from tqdm import tqdm
 
-from .._parallel import n_threads, parallel_map, thread_map
-from ..encoding import RidgeSolver
-from ..stats import Bootstrap, CorrelationNull, Observed, Permutations
+from .._arrays import unit_vectors
+from .._parallel import n_threads, parallel_map
+from ..stats import CorrelationNull, Permutations, SignFlips, find_clusters, inverse_length
+from ._design import N_GROUPS, Folds
+from ._predict import Predictions, Responses, RidgeLayer
+
+CLUSTER_THRESHOLD = 1.645  # the statistic's one-sided 5% point
+N_FLIPPED = 128  # sets of images whose signs are flipped together; more would add little power
 
 _BLOCK_TARGETS = 768
 _FEWEST_TARGETS = 64  # below which a block is not worth a core of its own
-_GLIMPSE = 256  # rows that show the size of a target
+_CLIP = 1.2  # forward predictions, in units of their root mean square
 
 Arrays = dict[str, np.ndarray]
+Block = tuple[np.ndarray, dict[int, Predictions]]
 
 
 @dataclass(frozen=True)
 class Engine:
     """All that the blocks have in common. A cluster's workers each receive it once."""
 
-    layers: list[tuple[RidgeSolver, Any]]  # with the projected validation and test features
-    sizes: tuple[int, int, int]  # of the parts
+    layers: list[RidgeLayer | None]  # None for an encoder, whose predictions come with each block
+    models: np.ndarray  # (layer,): each layer's model, from 0
+    folds: Folds
+    groups: np.ndarray  # (image,): for resampling, in the order of the folds
     inside: np.ndarray  # (band, freq)
-    permutations: Permutations
-    weights: np.ndarray  # of the bootstrap; no rows if there is nothing to choose
+    flips: SignFlips
+    permutations: Permutations | None  # for the thesis's threshold, with a single split
+    multipliers: np.ndarray  # (resample, group), for the stability of the choices
+    clusters: bool
     device: str | None
 
 
-def decompose(
-    features: Mapping[str, np.ndarray],
-    parts: list[np.ndarray],
-    pictures: np.ndarray,
-    n_targets: int,
-    device: str | None,
-) -> list[tuple[RidgeSolver, Any]]:
-    """One solver per layer, which serves every target."""
-    train, held_out = parts[0], np.concatenate(parts[1:])
-
-    def one(name: str) -> tuple[RidgeSolver, Any]:
-        solver = RidgeSolver(features[name][train], groups=pictures[train], device=device)
-        return solver, solver.project(features[name][held_out])
-
-    widest_first = sorted(features, key=lambda name: -features[name].shape[1])
-    # In turn on a device: CUDA's linear algebra must not be first used by two threads at once.
-    solvers = thread_map(one, widest_first, None if device is None else 1)
-    solved = dict(zip(widest_first, solvers, strict=True))
-    return [solved[name] for name in features]
+def tested_steps(folds: Folds) -> list[slice]:
+    """The images whose predictions are tested."""
+    return folds.tests if folds.valid else folds.steps()[1:]
 
 
 def run_blocks(
-    engine: Engine, values: np.ndarray, rows: np.ndarray, n_jobs: int | None, bar: tqdm
+    engine: Engine, y: np.ndarray, given: dict[int, Predictions], n_jobs: int | None, bar: tqdm
 ) -> Arrays:
-    """Run all sites of `values` (stimulus, site, freq, window); `rows` are the parts in turn."""
-    n_sites, per_site = values.shape[1], math.prod(values.shape[2:])
+    """Run all sites of `y` (image, site, freq, window). `given` has the encoders' predictions."""
+    n_sites, per_site = y.shape[1], math.prod(y.shape[2:])
     n_blocks = math.ceil(n_sites * per_site / _BLOCK_TARGETS)
     n_blocks += -n_blocks % n_threads(n_jobs)
     step = max(math.ceil(n_sites / n_blocks), _FEWEST_TARGETS // per_site)
 
-    blocks = (values[rows, start : start + step] for start in range(0, n_sites, step))
+    def blocks() -> Iterator[Block]:
+        for start in range(0, n_sites, step):
+            targets = slice(start * per_site, (start + step) * per_site)
+            own = {layer: predictions.of_targets(targets) for layer, predictions in given.items()}
+            yield y[:, start : start + step], own
+
     found = []
-    for block in parallel_map(_run_block, blocks, n_jobs, shared=(engine,)):
+    for block in parallel_map(_run_block, blocks(), n_jobs, shared=(engine,)):
         found.append(block)
-        bar.update(block["r"].size)
+        bar.update(block["statistic"].size)
     maxima = np.max([block.pop("null_max") for block in found], axis=0)
-    joined = {name: np.concatenate([block[name] for block in found], axis=1) for name in found[0]}
+    joined = {name: np.concatenate([block[name] for block in found], axis=-3) for name in found[0]}
     return joined | {"null_max": maxima}
 
 
-def _run_block(engine: Engine, values: np.ndarray) -> Arrays:
-    """Arrays with sites as their second axis, and ``null_max``."""
-    shape = values.shape[1:]
-    table, mean = _standardise(values.reshape(len(values), -1))
-    train, valid, test = np.split(table, np.cumsum(engine.sizes[:2]))
-    train = _fill_absent(train)
-    observed, null = Observed(valid), CorrelationNull(test, engine.permutations, engine.device)
-    votes = _Votes(valid.reshape(-1, *shape), engine.inside, engine.weights)
+def _run_block(engine: Engine, block: Block) -> Arrays:
+    """Arrays that end in (site, freq or band, window or 1), and ``null_max``."""
+    values, given = block
+    folds, shape = engine.folds, values.shape[1:]
+    table = np.ascontiguousarray(values).reshape(len(values), -1)
+    y = np.nan_to_num(table) if np.isnan(table).any() else table  # an absent response is the mean
+    responses, test = Responses(y, folds, engine.device), _Test(engine, table, y, shape)
+    scorers = [_Scorer(table[rows], engine.groups[rows]) for rows in folds.tests]
+    validator = folds.valid and _Scorer(table[folds.valid], engine.groups[folds.valid])
+    # Each fold trains on the others, which up to doubles the variance of their mean score.
+    inflation = 1.0 if validator else math.sqrt(2)
 
-    def model(layer: tuple[RidgeSolver, Any]) -> tuple[Arrays, np.ndarray, np.ndarray]:
-        fit = layer[0].solve(train)
-        for_valid, for_test = np.split(fit.predict_projected(layer[1]), [len(valid)])
-        tested = null.test(for_test)
-        scores = {
-            "r": tested.r,
-            "r_valid": observed.correlate(for_valid),
-            "statistic": tested.statistic,
-            "uncorrected_p_value": tested.p_value,
-            "uncorrected_threshold": tested.threshold,
-            "alpha": fit.alpha,
-        }
-        return scores, tested.maxima, for_valid
+    def by_band(scores: np.ndarray) -> np.ndarray:
+        scores = scores.reshape(*scores.shape[:-1], *shape)
+        weights = (engine.inside / engine.inside.sum(axis=1, keepdims=True)).astype(np.float32)
+        return scores if shape[1] == 1 == len(weights) else weights @ scores
 
-    models, maxima = [], []
-    for scores, highest, for_valid in thread_map(model, engine.layers):  # if a block is alone
-        models.append(scores)
+    per_layer, scores, criteria, resampled, maxima = [], [], [], [], []
+    for number, layer in enumerate(engine.layers):
+        predicted = given[number] if layer is None else layer.predict(responses)
+        held_out, forward = predicted.held_out, predicted.forward
+        if validator:
+            for_valid, forward = np.split(held_out[0], [validator.n_images])
+            held_out, valid = [forward], validator.score(for_valid)
+        # (fold, 1 + group, target): r, and then each group's share of its sampling error
+        score = np.array([s.score(p) for s, p in zip(scorers, held_out, strict=True)])
+        r_valid = valid[:1] if validator else predicted.inner_r.astype(np.float32)
+        deviations = score[:, 1:].mean(axis=0)
+        tested, highest = test.run(forward)
+        per_layer.append(
+            tested
+            | {
+                "fold_r": score[:, 0].copy(),
+                "fold_r_valid": r_valid,
+                "error": inflation * np.linalg.norm(deviations, axis=0),
+                "alpha": np.exp(np.log(predicted.alpha).mean(axis=0)),
+            }
+        )
         maxima.append(highest)
-        votes.add(for_valid.reshape(-1, *shape))
-    found = {name: np.reshape([m[name] for m in models], (-1, *shape)) for name in models[0]}
-    found |= _choose(found["r_valid"], engine.inside, votes.choices)
-    return found | {"mean_response": mean.reshape(1, *shape), "null_max": np.max(maxima, axis=0)}
+        scores.append(by_band(score))
+        criteria.append(by_band(r_valid))
+        resampled.append(by_band(valid[1:] if validator else deviations))
+
+    found = {
+        name: np.stack([layer[name].reshape(*first.shape[:-1], *shape) for layer in per_layer], -4)
+        for name, first in per_layer[0].items()
+    }
+    all_scores, criterion = np.stack(scores, axis=2), np.stack(criteria, axis=1)
+    all_scores[:, 1:] *= inflation
+    found |= _nested_scores(all_scores, criterion[:, None], engine.models)
+    found |= _choose(criterion.mean(axis=0), np.stack(resampled, axis=1), engine.multipliers)
+    return found | {"null_max": np.max(maxima, axis=0)}
 
 
-def _standardise(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Targets near 0 and of about size 1, so that no unit or offset costs digits; and the means.
+def _membership(groups: np.ndarray, n_groups: int) -> sparse.csr_array:
+    """The matrix that adds up the rows of each group."""
+    starts = np.append(0, np.cumsum(np.bincount(groups, minlength=n_groups)))
+    entries = np.ones(len(groups), np.float32), np.argsort(groups, kind="stable"), starts
+    return sparse.csr_array(entries, (n_groups, len(groups)))
 
-    Ridge and r ignore both changes, so nothing passes from the test rows to the fit.
+
+class _Scorer:
+    """Pearson's r within one set of images, and how much each group of images moves it.
+
+    For unit vectors ``p`` and ``y``, an image's influence on ``r = p'y`` is
+    ``p y - r (p^2 + y^2) / 2``. The influences add up to 0, and their squares to the variance of r.
     """
-    table = table.astype(np.result_type(table, np.float32), copy=False)
-    mean = _present_mean(table)
-    centred = table - mean
-    size = np.fmax.reduce(np.abs(centred[:_GLIMPSE]))
-    centred /= np.where(size > 0, size, 1)
-    return centred, mean
+
+    def __init__(self, values: np.ndarray, groups: np.ndarray) -> None:
+        self.n_images, self._add = len(values), _membership(groups, N_GROUPS)
+        absent = np.isnan(values)
+        self._partial = np.flatnonzero(absent.any(axis=0))
+        self._present = ~absent[:, self._partial]
+        self._unit = unit_vectors(self._fill(np.nan_to_num(values)))
+        self._squares = self._add @ np.square(self._unit)
+        # The two means and r itself were fitted to these images, which shrinks the influences.
+        self._factor = math.sqrt(len(values) / max(len(values) - 3, 1))
+
+    def _fill(self, values: np.ndarray) -> np.ndarray:
+        """Give the images without a response the mean of the others, so that they do not count."""
+        if len(self._partial):
+            some = values[:, self._partial]
+            some -= some[self._present.argmax(axis=0), np.arange(some.shape[1])]
+            mean = (some * self._present).sum(axis=0) / self._present.sum(axis=0).clip(min=1)
+            values[:, self._partial] = np.where(self._present, some, mean)
+        return values
+
+    def score(self, predicted: np.ndarray) -> np.ndarray:
+        """An array (1 + group, target) of r and the groups' influences; 0 for a constant."""
+        p = self._fill(predicted - predicted[0])
+        p -= np.full(len(p), 1 / len(p), np.float32) @ p
+        products = self._add @ (p * self._unit)
+        squares = self._add @ np.square(p, out=p)
+        scale = inverse_length(squares.sum(axis=0), 1e-30)
+        r = (products.sum(axis=0) * scale).clip(-1, 1)
+        influence = products * scale - r / 2 * (squares * scale**2 + self._squares)
+        return np.vstack([r, self._factor * influence])
 
 
-def _present_mean(table: np.ndarray) -> np.ndarray:
-    mean = np.full(len(table), 1 / len(table), table.dtype) @ table
-    if (partial := np.isnan(mean)).any():
-        with np.errstate(invalid="ignore"):
-            columns = table[:, partial]
-            mean[partial] = np.nansum(columns, axis=0) / (~np.isnan(columns)).sum(axis=0)
-    return mean
+class _Test:
+    """Test whether the products of forward predictions and responses have a positive mean."""
+
+    def __init__(
+        self, engine: Engine, table: np.ndarray, y: np.ndarray, shape: tuple[int, ...]
+    ) -> None:
+        self._engine, self._shape, self._steps = engine, shape, tested_steps(engine.folds)
+        rows = slice(self._steps[0].start, len(y))
+        self._y, n_flipped = y[rows], engine.flips.signs.shape[1]
+        self._add = _membership(np.arange(len(self._y)) % n_flipped, n_flipped)
+        self._thesis = None
+        if engine.permutations is not None:
+            self._thesis = CorrelationNull(table[rows], engine.permutations, engine.device)
+
+    def run(self, forward: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        """Each target's test, and the largest statistic (or cluster) of each sign flip."""
+        engine = self._engine
+        if self._thesis is not None:
+            threshold = self._thesis.test(forward).threshold
+            forward = forward - forward[0]
+            forward -= forward.mean(axis=0)
+        products = self._weights(forward[-len(self._y) :])
+        products *= self._y
+        found = engine.flips.test(
+            self._add @ products, engine.device, sequential=engine.folds.valid is None
+        )
+        if self._thesis is None:
+            threshold = (found.null.max(axis=0) * math.sqrt(2 / engine.folds.n_images)).clip(max=1)
+        tested = {
+            "statistic": found.statistic,
+            "uncorrected_p_value": found.p_value,
+            "uncorrected_threshold": threshold,
+        }
+        if not engine.clusters:
+            return tested, found.null.max(axis=1)
+        observed, null = (
+            find_clusters(maps.reshape(-1, *self._shape[1:]), CLUSTER_THRESHOLD)
+            for maps in (found.statistic, found.null)
+        )
+        tested["cluster_mass"] = observed.paint(observed.masses).ravel()
+        return tested, null.largest().reshape(len(found.null), -1).max(axis=1)
+
+    def _weights(self, forward: np.ndarray) -> np.ndarray:
+        """What each response is multiplied by. A step's weights depend on no later prediction."""
+        weights, total = np.empty_like(self._y), np.zeros(forward.shape[1], np.float32)
+        for step in self._steps:
+            rows = slice(step.start - self._steps[0].start, step.stop - self._steps[0].start)
+            p, w = forward[rows], weights[rows]
+            # Every step gets a fixed size, larger for later steps, which have learnt more. A few
+            # extreme predictions would make the sum noisy, so they are clipped.
+            size = step.start**0.25
+            scale = inverse_length(np.einsum("ij,ij->j", p, p) / len(p), 1e-30) * size
+            np.clip(np.multiply(p, scale, out=w), -_CLIP * size, _CLIP * size, out=w)
+            # The weights must add up to 0, or the error in the responses' mean would count as an
+            # effect. Any excess so far is spread over the images that are left.
+            total += np.ones(len(w), np.float32) @ w
+            share = total / (len(weights) - rows.start)
+            w -= share
+            total -= len(w) * share
+        return weights
 
 
-def _fill_absent(train: np.ndarray) -> np.ndarray:
-    absent = np.isnan(train)
-    return np.where(absent, np.nan_to_num(_present_mean(train)), train) if absent.any() else train
+def _nested_scores(scores: np.ndarray, criterion: np.ndarray, models: np.ndarray) -> Arrays:
+    """Scores at the choices that each fold makes from its training images, averaged over folds.
+
+    `scores` are (fold, 1 + group, layer, site, band, window), and `criterion` has a 1 in place of
+    the second axis.
+    """
+
+    def at_best(values: np.ndarray, by: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+        best = by.argmax(axis=axis, keepdims=True)
+        return np.take_along_axis(values, best, axis), np.take_along_axis(by, best, axis)
+
+    by_layer, by = at_best(scores, criterion, -1)
+    by_model = [
+        at_best(by_layer[:, :, models == model], by[:, :, models == model], 2)[0]
+        for model in range(models.max() + 1)
+    ]
+    return {
+        "by_layer": by_layer.mean(axis=0),
+        "by_window": at_best(scores, criterion, 2)[0].mean(axis=0),
+        "by_model": np.concatenate(by_model, axis=2).mean(axis=0),
+        "at_best": at_best(by_layer, by, 2)[0].mean(axis=0),
+    }
 
 
-def _band_means(r: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """From (..., site, freq, window) to (..., site, band, window)."""
-    return np.stack([r[..., band, :].mean(axis=-2) for band in inside], axis=-2)
+def _choose(criterion: np.ndarray, deviations: np.ndarray, multipliers: np.ndarray) -> Arrays:
+    """Each (site, band)'s best layer and window, and the share of resamples that agree.
 
-
-class _Votes:
-    """The (layer, window) that each bootstrap sample would choose, as the layers go by."""
-
-    def __init__(self, valid: np.ndarray, inside: np.ndarray, weights: np.ndarray) -> None:
-        self._used = inside.any(axis=0)
-        self._inside, self._seen = inside[:, self._used], 0
-        self._bootstrap = Bootstrap(self._table(valid), weights) if len(weights) else None
-        self._best = np.full((len(weights), valid.shape[1], len(inside)), -np.inf)
-        self.choices = np.zeros(self._best.shape, dtype=int)  # layer * n_windows + window
-
-    def _table(self, values: np.ndarray) -> np.ndarray:
-        return (values if self._used.all() else values[:, :, self._used]).reshape(len(values), -1)
-
-    def add(self, predicted: np.ndarray) -> None:
-        if self._bootstrap is None:
-            return
-        _, n_sites, _, n_windows = predicted.shape
-        r = self._bootstrap.correlate(self._table(predicted))
-        scores = _band_means(r.reshape(len(r), n_sites, -1, n_windows), self._inside)
-        better = scores.max(axis=-1) > self._best
-        self._best[better] = scores.max(axis=-1)[better]
-        self.choices[better] = self._seen + scores.argmax(axis=-1)[better]
-        self._seen += n_windows
-
-
-def _choose(r_valid: np.ndarray, inside: np.ndarray, votes: np.ndarray) -> Arrays:
-    """Each (band, site)'s best layer and window, and the share of `votes` that agree."""
-    scores = _band_means(r_valid, inside).transpose(2, 1, 0, 3)
-    layer, window = np.divmod(scores.reshape(*scores.shape[:2], -1).argmax(-1), scores.shape[-1])
-    voted = np.divmod(votes.transpose(0, 2, 1), scores.shape[-1])
-    found = {"layer_index": layer, "window_index": window}
-    for name, chosen, others in zip(["layer", "window"], [layer, window], voted, strict=True):
-        agree = (others == chosen).mean(axis=0) if len(votes) else np.ones(chosen.shape)
-        found[f"{name}_stability"] = agree
+    `criterion` is (layer, site, band, window), and `deviations` has the groups before those.
+    """
+    _, n_sites, n_bands, n_windows = criterion.shape
+    options = criterion.transpose(1, 2, 0, 3).reshape(n_sites, n_bands, -1)
+    moves = deviations.transpose(0, 2, 3, 1, 4).reshape(len(deviations), -1)
+    votes = (options + (multipliers @ moves).reshape(-1, *options.shape)).argmax(axis=-1)
+    found = {}
+    for name, chosen, voted in zip(
+        ["layer", "window"],
+        np.divmod(options.argmax(axis=-1), n_windows),
+        np.divmod(votes, n_windows),
+        strict=True,
+    ):
+        found[f"{name}_index"] = chosen[..., None]
+        found[f"{name}_stability"] = (voted == chosen).mean(axis=0)[..., None]
     return found

@@ -1,36 +1,91 @@
 """The sentences of a study's report."""
 
 import textwrap
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-ERSP = (
-    "The responses, averaged over stimuli and sites, and taken to be in dB. Hatching marks where "
-    "a wavelet reaches past the epoch's ends."
-)
+import pandas as pd
+import xarray as xr
+
+if TYPE_CHECKING:
+    from ._group import GroupResult
+    from ._result import EncodingResult
+
 SCORES = (
-    "Pearson's r on the test images, for significant models only. Each site is shown at the layer "
-    "(and, where windows are not shown, the window) that did best on the validation images."
+    "Pearson's r on held-out images, for all sites whether significant or not. Each is scored at "
+    "the layer (and, where windows are not shown, the window) that other images chose. On the "
+    "maps, sites that are not significant are left open."
+)
+COMPARISONS = (
+    "Each model's mean r over all sites, at the layers and windows that the training images chose. "
+    "The {:.0%} intervals and the p-values come from the variation between images, since "
+    "neighbouring sites share their noise. Holm's method corrects for the rows of the table."
+)
+CONTRASTS = (
+    "A band's best layer or window is that with the highest mean r over sites. Two bands differ if "
+    "none can be the best of both. Differences and their {:.0%} intervals are in layers or in "
+    "milliseconds. Only bands with a significant site are contrasted, and Holm's method corrects "
+    "for the rows of the table."
+)
+SCOPE = (
+    "These p-values speak of these subjects, and of new images of the same kind. The tables also "
+    "give p-values for the population of subjects, which cannot fall below 0.05 with fewer than "
+    "six subjects."
+)
+FORMAT_1 = (
+    "This result was saved in format 1. To compare models or contrast bands, run the study again."
 )
 NO_IMAGES = (
     "A saved result holds no images. Call with_data on it before report to show the preferred "
     "and the optimised images."
 )
+_ERRORS = {
+    "max": "family-wise error",
+    "fdr": "false discovery rate",
+    "cluster": "family-wise error over clusters",
+}
+_CORRECTIONS = {
+    "max": "by the maximum statistic",
+    "fdr": "by the Benjamini-Hochberg procedure",
+    "cluster": "by the largest mass of a cluster of neighbouring frequencies and windows whose "
+    "statistics exceed 1.645",
+}
 
 
-def summary(result: Any) -> str:
-    kind = {"max": "family-wise error", "fdr": "false discovery rate"}
-    settings = result.settings
-    passed = int((result.r > result.uncorrected_threshold).sum())
-    by_chance = result.r.size / (settings["n_permutations"] + 1)
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+
+
+def summary(result: "EncodingResult") -> str:
+    settings, found = result.settings, result.significant
+    others = [dim for dim in ("layer", "freq", "window", "time") if dim in found.dims]
+    text = (
+        f"{int(found.sum()):,} of {int(result.r.count()):,} models predict unseen images "
+        f"significantly, at {int(found.any(others).sum()):,} of "
+        f"{int(result.r.notnull().any(others).sum()):,} sites, with the "
+        f"{_ERRORS[settings['correction']]} held at {settings['level']:g}. "
+    )
+    if settings["correction"] == "cluster":
+        text += "A significant cluster holds an effect somewhere, but its borders are not tested. "
+    if not settings["cv"]:
+        passed = int((result.r > result.uncorrected_threshold).sum())
+        by_chance = int(result.r.count()) / (settings["n_permutations"] + 1)
+        text += (
+            f"Without correction, {passed:,} exceed the largest r of their own permutations, "
+            f"where chance alone would give {by_chance:,.1f}. "
+        )
+    return (text + outside_bands(result)).strip()
+
+
+def group_summary(group: "GroupResult") -> str:
+    found = [name for name, result in group.items() if result.significant.any()]
     return (
-        f"{int(result.significant.sum()):,} of {result.r.size:,} models predict unseen images "
-        f"significantly, with the {kind[settings['correction']]} held at {settings['level']:g}. "
-        f"Without correction, {passed:,} exceed the largest r of their own permutations, where "
-        f"chance alone would give {by_chance:,.1f}. {outside_bands(result)}"
-    ).strip()
+        f"Some responses are predicted significantly in {len(found)} of {len(group)} subjects"
+        + (f" ({', '.join(found)})." if 0 < len(found) < len(group) else ".")
+    )
 
 
-def outside_bands(result: Any) -> str:
+def outside_bands(result: "EncodingResult") -> str:
     """What the bands miss, if anything."""
     if not result.settings["bands"]:
         return ""
@@ -45,107 +100,190 @@ def outside_bands(result: Any) -> str:
     )
 
 
-def ceilings(result: Any) -> str:
-    found = result.noise_ceiling.where(result.significant.any("layer"))
-    text = (
-        "The same scores are also shown divided by the noise ceiling, which tells a response that "
-        "is better explained from one that is only more reliable. A ceiling is an estimate, so "
-        "the ratio can pass 1."
+def comparisons(
+    scores: xr.Dataset, table: pd.DataFrame, edges: Mapping[str, list[float]], level: float
+) -> list[str]:
+    """For each band whose best model predicts, which others are significantly worse."""
+    sentences = []
+    for band, rows in table.groupby("band", sort=False):
+        own = scores.sel(band=band) if band else scores
+        best = own.isel(own["r"].argmax(...))
+        name = best["model"].item()
+        rows = rows[(rows["a"] == name) | (rows["b"] == name)]
+        others, worse = rows["a"].where(rows["a"] != name, rows["b"]), rows["p, corrected"] <= level
+        if not worse.any() and (best["r"] < 0 or best["p_value"] * scores["r"].size > level):
+            continue
+        where = f"In {band} ({_hertz(edges[band])}), the" if band else "The"
+        text = (
+            f"{where} best model is {name}, with a mean r of {float(best['r']):.2f} "
+            f"({1 - level:.0%} interval {float(best['low']):.2f} to {float(best['high']):.2f})."
+        )
+        if worse.any():
+            p_values = map(p_value, rows["p, corrected"][worse])
+            beaten = [f"{other} ({p})" for other, p in zip(others[worse], p_values, strict=True)]
+            text += f" It predicts significantly better than {_listed(beaten)}."
+        if not worse.all():
+            text += f" The data do not tell it from {_listed(list(others[~worse]))}."
+        sentences.append(text)
+    return sentences or ["No model's mean r over sites differs significantly from another's."]
+
+
+def contrasts(table: pd.DataFrame, level: float) -> list[str]:
+    paragraphs = []
+    for of, rows in table.groupby("of", sort=False):
+        unit = "layers" if of == "layer" else "ms"
+        sentences = [
+            f"The best {of} of {row['a']} is {row['best of a']} and that of {row['b']} is "
+            f"{row['best of b']}: a difference of {row['a less b']} {unit} (interval "
+            f"{row['interval']}, {p_value(row['p, corrected'])})."
+            for _, row in rows[rows["p, corrected"] <= level].iterrows()
+        ]
+        nothing = f"No two bands differ significantly in their best {of}."
+        paragraphs.append(" ".join(sentences) or nothing)
+    return paragraphs
+
+
+def ersp(result: "EncodingResult") -> str:
+    unit = result.mean_response.attrs.get("units")
+    meaning = {
+        None: "Their unit was not recorded.",
+        "dB of amplitude": "They are in dB of amplitude, 10 log10(A / A0). In dB of power, the "
+        "numbers would be twice as large.",
+    }.get(unit, f"Their unit is: {unit}.")
+    return (
+        f"The responses, averaged over images and sites. {meaning} Any hatching marks where a "
+        "wavelet reaches past the epoch's ends, or carries the response into the baseline."
     )
-    if found.notnull().any():
-        text += f" The median ceiling of the predicted responses is {float(found.median()):.2f}."
-    return text
 
 
-def assignment(result: Any, kind: str) -> str:
+def ceilings(result: "EncodingResult") -> str:
+    return (
+        "The same scores are also shown divided by the noise ceiling, where that is at least 0.3. "
+        "This tells a response that is better explained from one that is only more reliable. A "
+        "ceiling is an estimate, so the ratio can pass 1. The median ceiling of all responses is "
+        f"{float(result.noise_ceiling.median()):.2f}."
+    )
+
+
+def assignment(result: "EncodingResult", kind: str) -> str:
     text = (
-        f"Each site's best {kind}, chosen on the validation images. Open circles are sites whose "
-        "chosen model is not significant on the test images."
+        f"Each site's best {kind}, in the bands that have a significant site. Open circles are "
+        "sites that are not significant. The numbers above the bars count sites."
     )
     stability = getattr(result, f"{kind}_stability").where(result.best_significant)
     if stability.notnull().any():
         text += (
             f" At the median significant site, {float(stability.median()):.0%} of "
-            f"{result.settings['n_bootstrap']} bootstrap samples choose the very same {kind}."
+            f"{result.settings['n_bootstrap']} resamples of the images choose the very same {kind}."
         )
     return text
 
 
 def images(n_steps: int) -> str:
     text = (
-        "For the significant model that did best on the validation images: the test images with "
-        "the highest and the lowest predictions"
+        "For each band's best significant model: the images with the highest and the lowest "
+        "predictions"
     )
     if n_steps:
-        text += f", beside images optimised from noise, in {n_steps} steps, to raise and lower them"
-    return f"{text}. The numbers are predicted responses."
+        text += f", beside images optimised in {n_steps} steps to raise and to lower them"
+    return f"{text}. The numbers are predicted responses, and test nothing."
 
 
 def model(band: str, target: dict[str, Any]) -> str:
-    forms = {"layer": "{}", "freq": "{:.3g} Hz", "window": "{:.3g} s", "time": "{:.3g} s"}
-    parts = [
-        forms[dim].format(label)
-        if dim in forms and not isinstance(label, int)
-        else f"{dim} {label}"
-        for dim, label in target.items()
-    ]
+    def describe(dim: str, label: Any) -> str:
+        if dim in ("freq", "window", "time") and isinstance(label, float):
+            return f"{label:.3g} Hz" if dim == "freq" else f"{round(1000 * label)} ms"
+        return str(label) if dim == "layer" else f"{dim} {label}"
+
+    parts = [describe(dim, label) for dim, label in target.items()]
     return f"{band}: " * bool(band) + f"{parts[0]}\n" + textwrap.fill(", ".join(parts[1:]), 45)
 
 
 def sites(n_rows: int, most: int) -> str:
     return (
-        "Each site's choice, and its test r. Stability is the share of bootstrap samples that "
-        "agree with the choice."
+        "Each site's choice, and its held-out r with an interval. Stability is the share of "
+        "resamples of the images that agree with the choice."
     ) + f" These are the best {most} of {n_rows:,} rows; to_frame gives all." * (n_rows > most)
 
 
-def methods(result: Any) -> str:
-    settings, n_layers = result.settings, result.r.sizes["layer"]
-    counts, network = settings["n_stimuli"], settings["features"]
-    source = f"{n_layers} given sets of features"
-    if network is not None:
-        side = network["pool_size"]
-        pooling = {None: "not pooled", 1: "averaged over space"}.get(side)
-        source = (
-            f"{n_layers} layers of {network['model']}, {pooling or f'pooled to {side} x {side}'}"
-        )
-    correction = {
-        "max": "by the maximum statistic (family-wise error)",
-        "fdr": "by the Benjamini-Hochberg procedure (false discovery rate)",
-    }[settings["correction"]]
+def methods(result: "EncodingResult") -> str:
+    settings, counts = result.settings, result.settings["n_stimuli"]
+    n_layers = result.r["model"].to_series().value_counts()
+    sources = [_source(name, own, int(n_layers[name])) for name, own in settings["models"].items()]
     bands = ", ".join(f"{name} {_hertz(edges)}" for name, edges in settings["bands"].items())
-    sentences = [
-        f"Each of {result.r[0].size:,} responses was predicted from each of {source}, by ridge "
-        "regression on standardised features.",
-        f"The {settings['n_trials']:,} trials were averaged by stimulus."
-        * (result.noise_ceiling is not None),
-        f"The stimuli were split into {counts['train']:,} for training, {counts['valid']:,} for "
-        f"validation and {counts['test']:,} for testing.",
-        "Each model's penalty was chosen by cross-validation within the training set, and its "
-        "score is Pearson's r on the test set.",
-        f"One-sided p-values come from {settings['n_permutations']:,} permutations of the test "
-        f"stimuli, the same for every model, and were corrected over all {result.r.size:,} "
-        f"models {correction} at a level of {settings['level']:g}.",
-        f"Each site's best layer{' and window' * (result.best_window is not None)} maximised r "
-        f"on the validation set{f', averaged within each band ({bands})' * bool(bands)}.",
-        "Noise ceilings were estimated from the variance between repeats."
-        * (result.noise_ceiling is not None),
-        f"The analysis used skecog {settings['skecog_version']} and follows chapter 2 of H. Date, "
-        "Encoding and Decoding Brain Signals in the Primate Visual Cortex Using Deep Learning "
-        "(Tohoku University, 2020).",
+    choice = f"Each site's best layer{' and window' * (result.best_window is not None)} maximised"
+    by_band = f", averaged within each band ({bands})" * bool(bands)
+    if settings["cv"]:
+        scoring = (
+            f"The {counts['test']:,} images were dealt into {settings['cv']} folds. A model's "
+            "score is Pearson's r in each fold after training on the others, averaged over the "
+            "folds. "
+            f"{choice} the r estimated within the training images{by_band}, and each fold was "
+            "scored at the choice of its own training images."
+        )
+        test = (
+            "For the tests, the images were put in random order and each few were predicted from "
+            "those before them. The studentised sum of the products of predictions and responses "
+            f"was compared with {settings['n_permutations']:,} random flips of their signs."
+        )
+    else:
+        scoring = (
+            f"The images were split into {counts['train']:,} for training, {counts['valid']:,} for "
+            f"validation and {counts['test']:,} for testing. A model's score is Pearson's r on the "
+            f"test set. {choice} r on the validation set{by_band}."
+        )
+        test = (
+            f"The test set's predictions were tested against {settings['n_permutations']:,} "
+            f"{settings['null']}."
+        )
+    steps = result.mean_response.attrs.get("preprocessing", "").splitlines()
+    analysis = [
+        f"The {settings['n_trials']:,} trials were averaged by stimulus, and noise ceilings were "
+        "estimated from the variance between repeats." * (result.noise_ceiling is not None),
+        f"Each of {int(result.r[0].count()):,} responses was predicted from {_listed(sources)}.",
+        "Features were standardised and mapped to each response by ridge regression, with a "
+        "penalty chosen by generalised cross-validation within the training images."
+        * bool(settings["n_features"]),
+        scoring,
+        test,
+        f"The one-sided p-values were corrected over all {int(result.r.count()):,} models "
+        f"{_CORRECTIONS[settings['correction']]}, at a level of {settings['level']:g}.",
+        *result.notes,
+        f"The analysis used skecog {settings['skecog_version']}, whose study builds on chapter 2 "
+        "of H. Date, Encoding and Decoding Brain Signals in the Primate Visual Cortex Using Deep "
+        "Learning (Tohoku University, 2020).",
     ]
-    return " ".join(filter(None, sentences))
+    preprocessing = " ".join(steps) or "The responses carry no record of their preprocessing."
+    return f"{preprocessing}\n\n{' '.join(filter(None, analysis))}"
 
 
 def settings(values: dict[str, Any]) -> dict[str, str]:
-    values = values | {"bands": {name: _hertz(edges) for name, edges in values["bands"].items()}}
-    values["features"] = values["features"] or "given matrices"
-    return {
-        name: ", ".join(f"{k}: {v}" for k, v in value.items()) or "none"
-        if isinstance(value, dict)
-        else str(value)
-        for name, value in values.items()
-    }
+    def text(value: object) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{key}: {item}" for key, item in value.items()) or "none"
+        return str(value)
+
+    shown = {f"model {name}": own or "given matrices" for name, own in values["models"].items()}
+    shown |= values | {"bands": {name: _hertz(edges) for name, edges in values["bands"].items()}}
+    hidden = ("models", "features", "notes", "image_digest")
+    return {name: text(value) for name, value in shown.items() if name not in hidden}
+
+
+def _source(name: str, described: dict[str, Any] | None, n_layers: int) -> str:
+    layers = f"each of {n_layers} layers of " * (n_layers > 1)
+    if described is None:
+        return f"{layers}{name} (given features)"
+    kind = described["model"] if "model" in described else described["class"]
+    details = [kind] * (kind != name) + ["untrained"] * (described.get("pretrained") is False)
+    if "pool_size" in described:
+        side = described["pool_size"]
+        pooling = "averaged over space" if side == 1 else f"pooled to {side} x {side}"
+        details.append("not pooled" if side is None else pooling)
+    return f"{layers}{name}" + f" ({', '.join(details)})" * bool(details)
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _hertz(edges: list[float]) -> str:

@@ -5,11 +5,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from skecog.stats import (
-    Bootstrap,
     CorrelationNull,
     Observed,
     Permutations,
-    bootstrap_weights,
+    SignFlips,
     fdr_p_values,
     max_p_values,
 )
@@ -63,15 +62,23 @@ def test_constant_and_absent_responses(device, strict_tensors):
     assert found.p_value[[0, 1, 3]].tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("n", [30, 700])
-def test_bootstrap_equals_resampling_and_has_the_spread_of_theory(n):
-    y, predicted = np.random.default_rng(0).normal(size=(2, n, 20))
-    weights = bootstrap_weights(n, 100, random_state=0)
-    counts = [np.round(row / row[row > 0].min()).astype(int) for row in weights]
-    draws = [np.repeat(np.arange(n), np.resize(row, n)) for row in counts]
-    expected = [pearson(y[rows], predicted[rows]) for rows in draws]
-    np.testing.assert_allclose(Bootstrap(y, weights).correlate(predicted), expected, atol=1e-5)
-    assert np.std(expected, axis=0).mean() == pytest.approx(n**-0.5, rel=0.1)
+@given(st.integers(2, 40), st.integers(0, 99))
+def test_sign_flips_equal_their_definition_in_any_unit(n, seed):
+    terms = np.random.default_rng(seed).normal(size=(n, 5))
+    flips = SignFlips(n, 30, random_state=seed)
+    found = flips.test(terms * [1, 1e-12, 1e9, 1, 0])
+    t = np.array([stats.ttest_1samp(terms * s[:, None], 0).statistic for s in flips.signs])
+    expected = t * np.sqrt(n / (n - 1 + t**2))
+    np.testing.assert_allclose(found.null[:, :4], expected[:, :4], atol=1e-5)
+    assert found.p_value[4] == 1
+
+
+def test_sign_flips_hold_their_level_under_uneven_noise_and_resolve_small_p_values():
+    rng = np.random.default_rng(0)
+    terms = rng.normal(size=(60, 4000)) * rng.lognormal(size=(60, 1))
+    flips = SignFlips(60, 999, random_state=0)
+    assert np.mean(flips.test(terms).p_value <= 0.05) == pytest.approx(0.05, abs=0.015)
+    assert (flips.test(rng.normal(size=(60, 100)) + 1).p_value < 1e-4).mean() > 0.95
 
 
 @given(st.integers(0, 99))

@@ -8,7 +8,7 @@ from skecog import run_encoding_study
 
 @pytest.fixture(scope="session")
 def planted():
-    """Single trials: early gamma follows the low layer, late theta the high one; G4 is silent."""
+    """Single trials: early beta follows the low layer, late theta the high one; G4 is silent."""
     rng = np.random.default_rng(0)
     features = {name: rng.normal(size=(300, 6)) for name in ["low", "middle", "high"]}
     ids = np.tile(np.arange(300), 2)
@@ -25,5 +25,5 @@ def planted():
         "edge": (("freq", "window"), np.arange(12).reshape(4, 3) == 2),
     }
     trials = xr.DataArray(values, coords, ["trial", "channel", "freq", "window"])
-    result = run_encoding_study(None, trials, features=features, random_state=0)
+    result = run_encoding_study(None, trials, features=features, level=0.01, random_state=0)
     return Bunch(features=features, trials=trials, result=result)

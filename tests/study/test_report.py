@@ -12,6 +12,7 @@ from skecog.plotting import (
     EncodingScoreDisplay,
     ERSPDisplay,
     LayerProfileDisplay,
+    ModelComparisonDisplay,
 )
 from skecog.study import Section, write_page
 
@@ -35,28 +36,45 @@ def test_ersp_is_the_mean_with_its_edges_hatched(planted):
         ERSPDisplay.from_result(planted.result, "G9")
 
 
-def test_scores_show_significant_sites_at_their_best_layer(planted):
+def test_scores_show_all_sites_unless_the_significant_are_asked_for(planted):
     result = planted.result
-    display = EncodingScoreDisplay.from_result(result)
+    assert EncodingScoreDisplay.from_result(result).by_site.notnull().all()
+    display = EncodingScoreDisplay.from_result(result, significant_only=True)
     assert display.by_window[0, 2] == pytest.approx(float(result.r[2, :3, 0, 2].mean()))
     assert display.by_window.count() == 3
-    np.testing.assert_array_equal(display.by_site[:3, 3], result.r[0, :3, 3, 0])
-    assert len(display.points_.get_offsets()) == 9
-    assert EncodingScoreDisplay.from_result(result, relative=True).by_site.mean() > 0.95
+    np.testing.assert_allclose(display.by_site[:3, 3], result.r[0, :3, 3, 0], rtol=1e-6)
+    relative = EncodingScoreDisplay.from_result(result, relative=True).by_site
+    np.testing.assert_allclose(relative[:3, [0, 2, 3]], 1, atol=0.05)
+    assert relative.max() < 1.1
 
 
-def test_layer_profiles_peak_where_planted(planted):
-    lines = LayerProfileDisplay.from_result(planted.result).lines_
-    assert {band: line.get_ydata().argmax() for band, line in lines.items()} == {
-        "theta": 2,
-        "gamma": 0,
-    }
+def test_layer_profiles_peak_where_planted_and_models_stand_apart(planted):
+    display = LayerProfileDisplay.from_result(planted.result)
+    assert [display.lines_[band].get_ydata().argmax() for band in ("theta", "beta")] == [2, 0]
+    assert display.ax_.get_legend().get_texts()[0].get_text() == "theta (5-8 Hz), 4 sites"
+    apart = LayerProfileDisplay("abc", {"": np.ones((3, 2))}, models=["vgg", "vgg", "gabor"]).plot()
+    np.testing.assert_array_equal(apart.lines_[""].get_ydata(), [1, 1, np.nan, 1])
+
+
+def test_models_are_drawn_with_the_significantly_worse_marked(planted):
+    display = ModelComparisonDisplay.from_result(planted.result)
+    assert display.scores["worse"].transpose("band", ...).values.tolist() == [
+        [True, True, False],
+        [False, False, False],
+        [False, True, True],
+    ]
+    np.testing.assert_allclose(
+        display.bars_["low"].datavalues, display.scores["r"].sel(model="low")
+    )
+    assert len(display.ax_.texts) == 9
 
 
 def test_assignments_are_mapped_by_position_or_grid(planted):
     display = AssignmentDisplay.from_result(planted.result, "window")
     assert display.proportions_["theta"].tolist() == [0, 0, 1]
-    assert display.choices["gamma"].tolist() == [0, 0, 0, -1]
+    assert display.choices["beta"].tolist() == [0, 0, 0, -1]
+    assert [text.get_text() for text in display.ax_[-1].get_xticklabels()] == ["50", "150", "250"]
+    assert [text.get_text() for text in display.ax_[0].texts] == ["G1", "G2", "G3", "G4"]
     np.testing.assert_array_equal(display.points + 0.5, [[0, 0], [1, 0], [0, 1], [1, 1]])
     names = [f"EEG {name}-Ref" for name in ["G1", "G2", "G5", "G6", "G7", "G8", "S2", "S3"]]
     reref = se.BipolarReref(grid={"G": (3, 3)})
@@ -66,9 +84,9 @@ def test_assignments_are_mapped_by_position_or_grid(planted):
     )
     for grid in (reref.grid, (3, 3)):
         points = AssignmentDisplay.from_result(result, grid=grid).points
-        assert points.tolist() == [[0, 0], [1, -1], [0, -2], [1, -3.5]]
-    with pytest.raises(ValueError, match=r"grid=\(3, 3\) does not fit 4 sites"):
-        AssignmentDisplay.from_result(planted.result, grid=(3, 3))
+        assert points.tolist() == [[0, 0], [1, -1], [0, -2], [1, -4]]
+    with pytest.raises(ValueError, match=r"grid"):
+        AssignmentDisplay.from_result(planted.result, grid=(1, 2))
 
 
 def test_the_report_is_self_contained_and_names_stay_text(planted, tmp_path):
@@ -80,10 +98,25 @@ def test_the_report_is_self_contained_and_names_stay_text(planted, tmp_path):
     assert "<script" not in page
     assert "&lt;script&gt;" in page
     assert {link[:1] for link in re.findall(r'(?:src|href)="(?!data:)([^"]*)', page)} == {"#"}
-    assert page.count("<img") == 10
-    assert "1,000 permutations" in page
+    assert page.count("<img") == 12
+    assert "1,000 random flips" in page
     assert "simulated" not in page
     assert not plt.get_fignums()
+
+
+def test_the_report_leads_with_the_conclusions_and_tells_the_preprocessing(planted):
+    trials = planted.trials.assign_attrs(units="dB of amplitude", preprocessing="It was notched.")
+    result = se.run_encoding_study(None, trials, features=planted.features, random_state=0)
+    sections = {section.title: section.text for section in result.sections()}
+    assert next(iter(sections)) == "Conclusions"
+    for claim in [
+        "In theta (5-8 Hz), the best model is high",
+        "a difference of +2 layers (interval +2 to +2, p < 0.001)",
+        "The best window of theta is 250 ms and that of beta is 50 ms",
+    ]:
+        assert claim in sections["Conclusions"]
+    assert "dB of amplitude" in sections["Mean response"]
+    assert sections["Methods"].startswith("It was notched.")
 
 
 @pytest.mark.parametrize("shape", [(1,), (2, 2), (2, 1, 1)])

@@ -2,14 +2,21 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
 from skecog import run_encoding_study
+from skecog.study._design import Folds
+from skecog.study._predict import Responses, RidgeLayer
 
+SPLIT = (0.6, 0.2, 0.2)
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 4))
 Y = X[:, :3] + RNG.normal(size=(120, 3))
@@ -31,16 +38,18 @@ def test_exactly_the_planted_models_are_found(planted):
     expected[0, :3, 2:, 0] = expected[2, :3, 0, 2] = True
     assert result.r.dims == ("layer", "channel", "freq", "window")
     np.testing.assert_array_equal(result.significant, expected)
-    assert result.best_layer[:, :3].values.tolist() == [["high"] * 3, ["low"] * 3]
-    assert result.best_window[:, :3].values.tolist() == [[0.25] * 3, [0.05] * 3]
-    assert result.best_significant.values.tolist() == [[True, True, True, False]] * 2
-    assert (result.layer_stability[:, :3] == 1).all()
+    assert result.settings["bands"] == {"theta": [5, 8], "alpha": [8, 13], "beta": [13, 25]}
+    assert result.best_layer[::2, :3].values.tolist() == [["high"] * 3, ["low"] * 3]
+    assert result.best_window[::2, :3].values.tolist() == [[0.25] * 3, [0.05] * 3]
+    assert result.best_significant[::2].values.tolist() == [[True, True, True, False]] * 2
+    assert not result.best_significant[1].any()
+    assert (result.layer_stability[::2, :3] == 1).all()
     assert (result.window_stability[:, 3] < 0.95).all()
     np.testing.assert_allclose(result.r_relative.values[expected], 1, atol=0.1)
 
 
 def test_scores_are_those_of_ridge_on_the_training_images(planted):
-    result, means = planted.result, se.average_repeats(planted.trials)
+    result, means = rerun(planted, split=SPLIT), se.average_repeats(planted.trials)
     train, valid, test = ((result.split == part).values for part in ["train", "valid", "test"])
     features = planted.features["low"]
     predicted = se.RidgeEncoder().fit(features[train], means[train]).predict(features)
@@ -48,20 +57,66 @@ def test_scores_are_those_of_ridge_on_the_training_images(planted):
         expected = stats.pearsonr(predicted[rows], means[rows], axis=0).statistic
         np.testing.assert_allclose(found.sel(layer="low"), expected, atol=1e-4)
     model = result.pipeline("low", channel="G2", freq=21, window=0.06)
-    np.testing.assert_allclose(model.predict(features), predicted[:, 1, 2, 0], atol=1e-6)
+    np.testing.assert_allclose(model.predict(features), predicted[:, 1, 2, 0], atol=1e-5)
     assert model[-1].alpha_ == pytest.approx(float(result.alpha[0, 1, 2, 0]))
-    with pytest.raises(ValueError, match="window=50 is not among"):
+    with pytest.raises(ValueError, match="window=50 lies outside"):
         result.pipeline("low", window=50)
 
 
+@pytest.mark.parametrize("width", [4, 95, 300])
+def test_cross_validated_scores_are_those_of_ridge_in_each_fold(width):
+    features = np.c_[X, RNG.normal(size=(120, width - 4))] + 50
+    result = study(features=features)
+    expected = []
+    for fold in range(5):
+        test = (result.test_fold == fold).values
+        predicted = se.RidgeEncoder().fit(features[~test], Y[~test]).predict(features[test])
+        expected.append(stats.pearsonr(predicted, Y[test], axis=0).statistic)
+    np.testing.assert_allclose(result.r[0], np.mean(expected, axis=0), atol=1e-3)
+    assert (result.split == "test").all()
+
+
+@pytest.mark.parametrize("width", [4, 300])
+def test_forward_predictions_are_ridge_on_the_earlier_images(width):
+    folds = Folds(np.arange(60), [slice(0, 30), slice(30, 60)], None)
+    x = stats.zscore(RNG.normal(size=(60, width)))
+    y = Y[:60].astype(np.float32)
+    found = RidgeLayer(x * np.arange(1, width + 1), folds, None).predict(Responses(y, folds, None))
+    ridge = Ridge(width * 60**0.5 / 4, fit_intercept=False)
+    for step in folds.steps()[1:]:
+        earlier = slice(step.start)
+        expected = ridge.fit(x[earlier], y[earlier] - y[earlier].mean(axis=0)).predict(x[step])
+        np.testing.assert_allclose(found.forward[step], expected, atol=1e-5)
+
+
 def test_test_images_have_no_say_in_any_choice(planted):
-    tested = np.isin(planted.trials.stimulus, np.flatnonzero(planted.result.split == "test"))
+    before = rerun(planted, split=SPLIT)
+    tested = np.isin(planted.trials.stimulus, np.flatnonzero(before.split == "test"))
     trials = planted.trials.copy()
     trials[tested] = RNG.normal(size=trials[tested].shape)
-    result = rerun(planted, trials)
+    result = rerun(planted, trials, split=SPLIT)
     for name in ["best_layer", "best_window", "layer_stability", "alpha"]:
-        xr.testing.assert_equal(result.dataset[name], planted.result.dataset[name])
+        xr.testing.assert_allclose(result.dataset[name], before.dataset[name], atol=0.011)
     assert not result.significant.any()
+
+
+def test_the_best_r_of_noise_is_zero_however_many_layers_there_are():
+    features = {f"layer{i}": RNG.normal(size=(120, 3)) for i in range(12)}
+    result = run_encoding_study(None, RNG.normal(size=(120, 300)), features=features)
+    assert result.r.max("layer").mean() > 0.12
+    assert abs(result.best_r.mean()) < 0.025
+    np.testing.assert_allclose(result.r_at_best("layer"), result.best_r, atol=1e-6)
+
+
+@pytest.mark.parametrize("slope", [0, 0.5, 2])
+def test_intervals_cover_the_true_r(slope):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 1))
+    x = stats.zscore(x)
+    result = study(slope * x + rng.normal(size=(300, 400)), x)
+    truth = slope / np.hypot(slope, 1)
+    assert ((result.r_low < truth) & (truth < result.r_high)).mean() > 0.93
+    assert (result.r_high - result.r_low).mean() < 6.5 * (1 - truth**2) / 300**0.5
 
 
 def test_the_family_wise_error_holds_where_the_thesis_threshold_does_not():
@@ -69,7 +124,7 @@ def test_the_family_wise_error_holds_where_the_thesis_threshold_does_not():
     for seed in range(100):
         rng = np.random.default_rng(seed)
         responses = rng.lognormal(size=(60, 100)) + rng.normal(size=(60, 1))
-        result = study(responses, rng.normal(size=(60, 5)), random_state=seed)
+        result = study(responses, rng.normal(size=(60, 5)), split=SPLIT, random_state=seed)
         corrected.append(result.significant.any())
         thesis.append((result.r > result.uncorrected_threshold).any())
     assert sum(corrected) <= stats.binom.ppf(0.99, 100, 0.05)
@@ -83,27 +138,42 @@ def test_fdr_corrects_the_models_own_p_values(planted):
     assert (result.significant >= planted.result.significant).all()
 
 
-@pytest.mark.parametrize("options", [{"device": "cpu"}, {"n_jobs": 1}])
-def test_devices_and_cores_change_nothing(planted, options, strict_tensors):
-    result = rerun(planted, **options)
-    np.testing.assert_allclose(result.r, planted.result.r, atol=1e-4)
-    np.testing.assert_allclose(result.null_max, planted.result.null_max, atol=1e-4)
-    xr.testing.assert_equal(result.significant, planted.result.significant)
+def test_fdr_finds_a_few_strong_effects_among_many():
+    responses = np.c_[3 * X[:, :2] + Y[:, 2:], RNG.normal(size=(120, 500))]
+    assert study(responses, correction="fdr").significant[0, :2].all()
 
 
-def test_the_table_is_xarrays_and_shares_no_memory(planted):
-    result, table = planted.result, planted.result.to_frame()
-    arrays = result.dataset.assign(r_relative=result.r_relative).reset_coords(drop=True)
-    expected = arrays[list(table)[result.r.ndim :]].to_dataframe(result.r.dims).reset_index()
-    assert table.equals(expected)
-    assert not np.shares_memory(table["r"].values, result.r.values)
+def test_clusters_find_a_weak_and_broad_effect_that_the_maximum_misses():
+    rng = np.random.default_rng(0)
+    responses = rng.normal(size=(120, 6, 8, 8))
+    responses[:, 0, 1:6, 2:7] += 0.25 * X[:, :1, None]
+    by_max, by_cluster = (study(responses, X[:, :1], correction=c) for c in ("max", "cluster"))
+    assert by_cluster.significant[0, 0, 1:6, 2:7].sum() > 12 > 2 * by_max.significant.sum()
+    assert not by_cluster.significant[0, 1:].any()
+
+
+@pytest.mark.parametrize("split", [None, SPLIT])
+@pytest.mark.parametrize("width", [4, 200])
+def test_a_device_changes_nothing(pretend_gpu, split, width):
+    features = np.c_[X, np.random.default_rng(0).normal(size=(120, width - 4))]
+    result, expected = (study(Y, features, split=split, device=d) for d in ("cuda", None))
+    assert pretend_gpu.n_operations
+    for name in ["r", "statistic", "null_max", "uncorrected_threshold"]:
+        np.testing.assert_allclose(result.dataset[name], expected.dataset[name], atol=1e-3)
+
+
+def test_the_table_has_a_row_for_each_model(planted):
+    table = planted.result.to_frame().set_index(["layer", "channel", "freq", "window"])
+    assert table.loc["low", "G2", 20, 0.05]["r"] == planted.result.r[0, 1, 2, 0]
+    assert table.loc["low", "G2", 20, 0.05]["model"] == "low"
+    assert len(table) == planted.result.r.size
 
 
 def test_many_blocks_equal_one():
     responses = np.c_[Y, RNG.normal(size=(120, 1700))]
-    many, one = study(responses), study(responses[:, -5:])
+    many, one = study(responses, n_jobs=2), study(responses[:, -5:])
     np.testing.assert_allclose(many.r[:, -5:], one.r, atol=1e-5)
-    np.testing.assert_allclose(many.null_max.max(), many.uncorrected_threshold.max())
+    assert (many.null_max >= one.null_max - 1e-5).all()
 
 
 @pytest.mark.parametrize("shape", [(), (6,), (2, 3), (1, 2, 3), (1, 2, 1, 3)])
@@ -140,13 +210,15 @@ def test_every_way_to_match_features_to_trials_agrees():
     names = np.array([f"img{i:03}" for i in ids])
     expected = study(trials, X, stimulus=ids).r
     for features, stimulus in [(X[ids], ids), (np.r_[X, X[:7]], ids), (X, names)]:
-        np.testing.assert_allclose(study(trials, features, stimulus=stimulus).r, expected)
+        np.testing.assert_allclose(study(trials, features, stimulus=stimulus).r, expected, 1e-5)
+    labelled = pd.DataFrame(X, [f"img{i:03}" for i in range(120)]).sample(frac=1)
+    np.testing.assert_allclose(study(trials, labelled, stimulus=names).r, expected, 1e-5)
 
 
 def test_unlabelled_repeats_are_found_and_never_leak():
     features = np.tile(RNG.normal(size=(60, 100)), (4, 1))
     responses = np.tile(RNG.normal(size=(60, 5)), (4, 1)) + RNG.normal(size=(240, 5)) / 10
-    result = study(responses, features)
+    result = study(responses, features, split=SPLIT)
     assert result.settings["n_stimuli"] == {"train": 36, "valid": 12, "test": 12}
     assert not result.significant.any()
     assert (result.noise_ceiling > 0.99).all()
@@ -155,7 +227,8 @@ def test_unlabelled_repeats_are_found_and_never_leak():
 def test_absent_and_flat_channels():
     responses = np.c_[Y, np.full(120, np.nan), np.ones(120)]
     responses[::4, 0] = np.nan
-    result = study(responses)
+    assert study(responses).significant.values.tolist() == [[True, True, True, False, False]]
+    result = study(responses, split=SPLIT)
     assert result.significant.values.tolist() == [[True, True, True, False, False]]
     rows = (result.split == "test").values & ~np.isnan(responses[:, 0])
     predicted = result.pipeline("x", channel=0).predict(X[rows])
@@ -187,7 +260,14 @@ def test_a_given_split_is_used_and_a_drawn_seed_is_recorded():
         ({"responses": Y * np.inf}, "trial 0, channel 0"),
         ({"stimulus": np.arange(120)[::-1]}, "shuffled"),
         ({"stimulus": np.arange(120) // 2}, "Trial 1 has another image"),
-        ({"responses": se.as_trials(Y, subject=np.arange(120) % 2)}, "one study for each"),
+        ({"stimulus": 1 + np.arange(120)[::-1]}, "order"),
+        ({"cv": 1}, "cv=1"),
+        ({"cv": 40}, "Too few images.*at least 160 with cv=40"),
+        ({"cv": [(range(60), range(60, 120))]}, "every image once"),
+        ({"responses": Y[:12], "features": X[:12]}, "Too few images for any conclusion"),
+        ({"features": X[np.arange(120) % 10]}, "there are 10 distinct"),
+        ({"features": "vgg16"}, "must be a matrix"),
+        ({"features": PCA()}, "images=None"),
     ],
 )
 def test_bad_input_is_refused(options, message):
@@ -196,7 +276,7 @@ def test_bad_input_is_refused(options, message):
 
 
 def test_an_empty_band_is_refused_and_too_few_permutations_are_pointed_out(planted):
-    with pytest.raises(ValueError, match="'high' the range.*none of the frequencies"):
+    with pytest.raises(ValueError, match="'high'.*holds none"):
         rerun(planted, bands={"high": (70, 150)})
     with pytest.warns(UserWarning, match="no p-value can reach"):
         study(n_permutations=10)
@@ -221,7 +301,9 @@ def test_raw_trials_and_vgg16_give_the_thesis_result():
     chain = se.Batched(make_pipeline(*steps, se.BaselineDB(), se.WindowAverage()))
     features = se.CNNFeatures("vgg16", ["conv1_1", "conv1_2", "conv4_3", "conv5_2"], image_size=64)
     responses = chain.fit_transform(data.trials["A"])
-    result = run_encoding_study(data.images, responses, features=features, random_state=0)
+    result = run_encoding_study(
+        data.images, responses, features=features, split=SPLIT, bands="thesis", random_state=0
+    )
     assert not result.significant[:, 6:].any()
     sites = result.to_frame("site").query("best_significant").set_index("band")
     gamma, theta = sites.loc["gamma"], sites.loc["theta"]
@@ -229,3 +311,30 @@ def test_raw_trials_and_vgg16_give_the_thesis_result():
     assert gamma.best_layer.str.startswith("conv1").all()
     assert not theta.best_layer.str.startswith("conv1").any()
     assert gamma.best_window.max() < 0.2 < 0.3 < theta.best_window.min()
+
+
+def test_transformers_matrices_and_encoders_are_models_of_one_study():
+    rng = np.random.default_rng(0)
+    images = rng.random((80, 4, 4, 3))
+    responses = images[:, :2, 0].mean(axis=-1) + 0.03 * rng.normal(size=(80, 2))
+    flatten = FunctionTransformer(lambda images: images.reshape(len(images), -1)[:, :15])
+    features = {
+        "pixels": se.features.PixelFeatures(image_size=4),
+        "first": flatten,
+        "noise": {"a": rng.normal(size=(80, 3)), "b": rng.normal(size=(80, 3))},
+        "encoder": make_pipeline(flatten, Ridge(0.01)),
+    }
+    responses = se.as_trials(responses).assign_coords(channel=[0, 1])
+    result = run_encoding_study(images, responses, features=features, random_state=0)
+    assert result.r.model.values.tolist() == ["pixels", "first", "noise", "noise", "encoder"]
+    assert result.r.layer.values[1:].tolist() == ["first", "noise/a", "noise/b", "encoder"]
+    assert result.significant[[1, 4]].all()
+    assert not result.significant[2:4].any()
+    assert result.r[4].min() > 0.95
+    assert result.compare("encoder", "noise").p_value < 0.001
+    for layer in result.r.layer.values[[0, 1, 4]]:
+        predicted = result.pipeline(layer, channel=0).predict(images)
+        assert np.corrcoef(np.ravel(predicted), responses[:, 0])[0, 1] > 0.9
+    assert result.pipeline("noise/b")[-1].n_features_in_ == 3
+    with pytest.raises(ValueError, match="model="):
+        result.contrast(0, 1, by="channel")

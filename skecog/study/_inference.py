@@ -1,0 +1,252 @@
+"""Compare models, and contrast bands or regions, within a subject and across subjects.
+
+Neighbouring sites share their noise, so sites are never treated as a sample. Scores are averaged
+over sites first, and their error comes from the images: a result holds each group of images'
+influence on each score, and the variance of any mean of scores is the sum of the squared
+influences on that mean. A group holds the same images in every subject, so the same goes for a
+mean over subjects.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from .._parameters import one_of
+from ._assemble import degrees_of_freedom
+
+Sites = Mapping[str, Any] | xr.DataArray | ArrayLike | None
+
+_N_DRAWS = 4000
+_ROUNDING = 1e-6  # differences in r below this are not real
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Mean r over sites, with each group of images' influence on it."""
+
+    r: xr.DataArray
+    influence: xr.DataArray  # (group, ...)
+    group_sizes: np.ndarray
+
+    def __sub__(self, other: "Scores") -> "Scores":
+        return Scores(self.r - other.r, self.influence - other.influence, self.group_sizes)
+
+    def sel(self, **labels: Any) -> "Scores":
+        r, influence = (values.sel(labels, drop=True) for values in (self.r, self.influence))
+        return Scores(r, influence, self.group_sizes)
+
+    @property
+    def freedom(self) -> float:
+        return degrees_of_freedom(self.group_sizes)
+
+    def deviations(self) -> xr.DataArray:
+        """The influences, corrected for having been taken about their own mean."""
+        return self.influence * (1 + 1 / self.freedom) ** 0.5
+
+    def test(self, level: float, name: str) -> xr.Dataset:
+        """The scores as `name`, with intervals and two-sided p-values against 0."""
+        r, deviations = self.r.values, self.deviations().transpose("group", *self.r.dims).values
+        error = np.linalg.norm(deviations, axis=0) + _ROUNDING
+        margin = stats.t.isf(level / 2, self.freedom) * error
+        p_value = 2 * stats.t.sf(abs(r) / error, self.freedom)
+        found = {name: r, "low": r - margin, "high": r + margin, "p_value": p_value}
+        return xr.Dataset({key: (self.r.dims, v) for key, v in found.items()}, self.r.coords)
+
+
+def mean_of_subjects(subjects: Sequence[Scores]) -> Scores:
+    """The mean of scores that have the same labels, over the bands that all of them have."""
+    aligned = []
+    for name in ("r", "influence"):
+        arrays = [getattr(scores, name) for scores in subjects]
+        others = [dim for dim in arrays[0].dims if dim != "band"]
+        try:
+            if len({frozenset(array.dims) for array in arrays}) > 1:
+                raise ValueError("different axes")
+            arrays = list(xr.align(*arrays, join="exact", exclude=["band"]))
+        except ValueError:
+            raise ValueError(
+                "The subjects differ in their layers, frequencies or windows, so these have no "
+                "mean. Preprocess them alike, or ask each subject's own result."
+            ) from None
+        aligned.append(sum(xr.align(*arrays, join="inner", exclude=others)) / len(arrays))
+    sizes = min((scores.group_sizes for scores in subjects), key=degrees_of_freedom)
+    return Scores(*aligned, sizes)
+
+
+def mean_scores(dataset: xr.Dataset, kind: str, sites: Sites) -> Scores:
+    """The mean over `sites` for each layer, model or window, whichever `kind` is."""
+    if "layer_r" not in dataset:
+        raise ValueError(
+            "This result was saved in format 1, which holds nothing about single images, so it "
+            "cannot give intervals for comparisons. Run the study again."
+        )
+    if f"{kind}_r" not in dataset:
+        raise ValueError("of='window' needs responses with windows or times.")
+    mask = _site_mask(dataset, sites)
+
+    def mean(name: str) -> xr.DataArray:
+        values = dataset.variables[name].transpose(..., *mask.dims)
+        dims = values.dims[: values.ndim - mask.ndim]
+        labels = {dim: dataset.variables[dim] for dim in dims if dim in dataset.coords}
+        return xr.DataArray(values.values[..., mask.values].mean(-1, dtype=float), labels, dims)
+
+    return Scores(mean(f"{kind}_r"), mean(f"{kind}_influence"), dataset["group_size"].values)
+
+
+def difference(dataset: xr.Dataset, a: str, b: str, sites: Sites) -> Scores:
+    """Model or layer `a` less `b`."""
+
+    def scores(name: str) -> Scores:
+        layers, models = (dataset[key].values.tolist() for key in ("layer", "model"))
+        if name in models:
+            return mean_scores(dataset, "model", sites).sel(model_name=name)
+        matches = [name] if name in layers else [n for n in layers if n.endswith(f"/{name}")]
+        if len(matches) != 1:
+            raise ValueError(
+                f"{name!r} must name one of the models {list(dict.fromkeys(models))} or one of the "
+                f"layers {matches or layers}."
+            )
+        return mean_scores(dataset, "layer", sites).sel(layer=matches[0])
+
+    return scores(a) - scores(b)
+
+
+def profiles(
+    dataset: xr.Dataset,
+    labels: tuple[Any, Any],
+    of: str,
+    by: str,
+    band: Any,
+    model: str | None,
+    sites: Sites,
+) -> list[Scores]:
+    """The mean r at each layer or window, in two bands or two regions."""
+    one_of("of", of, ["layer", "window"])
+    bands = next((dim for dim in ("band", "freq") if dim in dataset["best_r"].dims), None)
+    choices = [] if bands is None else dataset[bands].values.tolist()
+    if by == "band":
+        if band is not None:
+            raise ValueError(f"band={band!r} is for contrasts between regions, with by=.")
+        wanted = list(labels)
+        found = [mean_scores(dataset, of, sites)] * 2
+    else:
+        wanted = [choices[0] if band is None and len(choices) == 1 else band] * 2
+        mask = _site_mask(dataset, sites)
+        found = [mean_scores(dataset, of, mask & _site_mask(dataset, {by: one})) for one in labels]
+    if by == "band" or bands or band is not None:
+        for name in wanted:
+            if name not in choices:
+                raise ValueError(
+                    f"band={name!r} must be one of the study's bands: {choices}. Its parameter "
+                    "bands sets them, for responses with frequencies."
+                )
+        found = [s.sel(**{str(bands): name}) for s, name in zip(found, wanted, strict=True)]
+    if of == "window":
+        if model is not None:
+            raise ValueError(f"model={model!r} applies only to of='layer'.")
+        return found
+    models = dataset["model"].values
+    if model is None and 1 < len(set(models)) < len(models):
+        raise ValueError(
+            "The layers of different models have no common order. Pass one of "
+            f"{list(dict.fromkeys(models.tolist()))} as model=."
+        )
+    if model is not None:
+        one_of("model", model, dict.fromkeys(models.tolist()))
+        found = [scores.sel(layer=dataset["layer"].values[models == model]) for scores in found]
+    return found
+
+
+def contrast_peaks(a: Scores, b: Scores, level: float) -> xr.Dataset:
+    """How far the peak of profile `a` lies from that of `b`, with an interval and a p-value.
+
+    The place of a maximum has no standard error that could be trusted near ties. Each pair of
+    places is therefore tested as the hypothesis "this is the best in `a`, and that in `b`", by the
+    largest t with which any other place beats either. The interval spans the pairs that are not
+    rejected, and the p-value is the largest among the pairs that have the same place twice.
+    """
+    (dim,) = a.r.dims
+    labels = a.r[dim].values
+    if len(labels) < 2:
+        raise ValueError(f"A contrast needs two or more {dim}s to choose from, not {labels}.")
+    places = np.arange(len(labels)) if dim == "layer" else labels
+    rng = np.random.default_rng(0)
+    draws = rng.standard_normal((_N_DRAWS, len(a.group_sizes)))
+    draws /= np.sqrt(rng.chisquare(a.freedom, (_N_DRAWS, 1)) / a.freedom)  # as in Student's t
+
+    def beaten(scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+        """For each place, the largest t of another's lead: as observed, and in each draw."""
+        r, deviations = scores.r.values, scores.deviations().transpose("group", dim).values
+        observed, null = np.empty(len(r)), np.empty((len(r), _N_DRAWS))
+        for place in range(len(r)):
+            leads = deviations - deviations[:, [place]]
+            error = np.linalg.norm(leads, axis=0) + _ROUNDING
+            observed[place] = ((r - r[place]) / error).max()
+            null[place] = (draws @ (leads / error)).max(axis=1)
+        return observed, null
+
+    (t_a, null_a), (t_b, null_b) = beaten(a), beaten(b)
+    reached = [
+        (np.maximum(null, null_b) >= np.maximum(t, t_b)[:, None]).sum(axis=1)
+        for t, null in zip(t_a, null_a, strict=True)
+    ]
+    p_values = (1 + np.array(reached)) / (1 + _N_DRAWS)
+    gaps = (places[:, None] - places).astype(float)
+    best_a, best_b = a.r.values.argmax(), b.r.values.argmax()
+    return xr.Dataset(
+        {
+            "difference": gaps[best_a, best_b],
+            "low": gaps[p_values > level].min(),
+            "high": gaps[p_values > level].max(),
+            "p_value": p_values.diagonal().max(),
+            "best_a": labels[best_a],
+            "best_b": labels[best_b],
+        }
+    )
+
+
+def across_subjects(overall: xr.Dataset, subjects: Mapping[str, xr.Dataset]) -> xr.Dataset:
+    """Add each subject's own conclusion, and a test that takes the subjects as a sample."""
+    each = xr.concat(list(subjects.values()), "subject", join="inner", coords="minimal")
+    each = each.assign_coords(subject=list(subjects))
+    values = each["difference"].transpose("subject", ...).values
+    # Under the null each subject's difference might as well have had the other sign.
+    if len(values) <= 13:
+        signs = (np.arange(2 ** len(values))[:, None] >> np.arange(len(values)) & 1) * 2 - 1
+    else:
+        signs = np.random.default_rng(0).choice([-1, 1], (10_000, len(values)))
+        signs[0] = 1
+    p_value = (abs(signs @ values) >= abs(values.sum(axis=0)) - _ROUNDING).mean(axis=0)
+    found = overall.assign({f"subject_{name}": each[name] for name in each.data_vars})
+    found["population_p_value"] = overall["p_value"].copy(data=p_value)
+    found["p_value"].attrs["scope"] = "these subjects, for new images"
+    found["population_p_value"].attrs["scope"] = "the population of subjects, for these images"
+    scope = "p_value speaks of these subjects, and population_p_value of the population."
+    return found.assign_attrs(scope=scope)
+
+
+def _site_mask(dataset: xr.Dataset, sites: Sites) -> xr.DataArray:
+    mask = dataset["modelled"]
+    if isinstance(sites, Mapping):
+        for name, labels in sites.items():
+            if name not in mask.coords:
+                raise ValueError(f"The sites have no label {name!r}, only {list(mask.coords)}.")
+            mask = mask & mask[name].isin(np.atleast_1d(labels))
+    elif sites is not None:
+        if isinstance(sites, xr.DataArray) and set(sites.dims) == set(mask.dims):
+            sites = sites.reindex_like(mask, fill_value=False).transpose(*mask.dims)
+        if np.shape(sites) != mask.shape or np.asarray(sites).dtype != bool:
+            raise ValueError(
+                f"sites must be True or False for each site, {dict(mask.sizes)}, or a mapping of "
+                "labels such as {'region': 'V1'}."
+            )
+        mask = mask & np.asarray(sites)
+    if not mask.any():
+        named = f" with the labels {dict(sites)}" if isinstance(sites, Mapping) else ""
+        raise ValueError(f"There are no modelled sites{named} among those that were asked for.")
+    return mask
