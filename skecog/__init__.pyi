@@ -45,6 +45,8 @@ from .reconstruction import ImageIdentifier as ImageIdentifier
 from .reconstruction import ImageReconstructor as ImageReconstructor
 from .reconstruction import KernelRidgeReconstructor as KernelRidgeReconstructor
 from .study import EncodingResult as EncodingResult
+from .study import GroupResult as GroupResult
+from .study import partition_variance as partition_variance
 from .study import run_encoding_study as run_encoding_study
 from .trials import as_trials as as_trials
 from .trials import average_repeats as average_repeats
