@@ -5,6 +5,8 @@ from ._electrodes import ElectrodeMapDisplay as ElectrodeMapDisplay
 from ._ersp import ERSPDisplay as ERSPDisplay
 from ._montage import MontageDisplay as MontageDisplay
 from ._preferred import PreferredImagesDisplay as PreferredImagesDisplay
+from ._rdm import RDMComparisonDisplay as RDMComparisonDisplay
+from ._rdm import RDMDisplay as RDMDisplay
 from ._reconstruction import ReconstructionDisplay as ReconstructionDisplay
 from ._scores import EncodingScoreDisplay as EncodingScoreDisplay
 from ._scores import LayerProfileDisplay as LayerProfileDisplay
