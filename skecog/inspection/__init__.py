@@ -1,6 +1,6 @@
-"""See what drives one target of a fitted encoding model."""
+"""See what a fitted model responds to, and what it relies on."""
 
-from ._optimized import optimize_images
-from ._preferred import preferred_images
+import lazy_loader
 
-__all__ = ["optimize_images", "preferred_images"]
+# Each name is imported on first use, so that `importance` does not load torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

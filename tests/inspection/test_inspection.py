@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 
 import skecog as se
 from skecog.inspection import optimize_images, preferred_images
-from skecog.inspection._optimized import _transform
+from skecog.inspection._images import _transform
 from skecog.plotting import PreferredImagesDisplay
 
 IMAGES = np.random.default_rng(0).uniform(0.2, 0.8, size=(40, 8, 8, 3))
@@ -32,14 +32,18 @@ def test_preferred_images_are_the_extremes_each_listed_once(model):
     assert np.allclose(found.predictions, model.predict(images)[:, 1, 1], rtol=1e-4, atol=0)
 
 
-def test_optimised_images_find_the_planted_colour_and_pass_every_image(model):
-    found = optimize_images(model, (2, 0), n_steps=80, jitter=1, random_state=0)
+@pytest.mark.parametrize(("basis", "rate"), [("fourier", 0.5), ("pixels", None)])
+def test_optimised_images_find_the_planted_colour_and_pass_every_image(model, basis, rate):
+    settings = {"basis": basis, "learning_rate": rate, "n_steps": 80, "random_state": 0}
+    found = optimize_images(model, (2, 0), **settings)
     assert found.maximized[2:6, 2:6, 2].min() > 0.95
     assert found.minimized[2:6, 2:6, 2].max() < 0.05
+    both = np.stack([found.maximized, found.minimized])
+    assert np.allclose(found.predictions, model.predict(both)[:, 2, 0], rtol=0, atol=1e-13)
     preferred = preferred_images(model, IMAGES, (2, 0))
     assert found.predictions[0] > preferred.predictions.max()
     assert found.predictions[1] < preferred.predictions.min()
-    again = optimize_images(model, (2, 0), n_steps=80, jitter=1, random_state=0)
+    again = optimize_images(model, (2, 0), **settings)
     assert np.array_equal(found.maximized, again.maximized)
 
     axes = PreferredImagesDisplay(preferred, found).plot().axes_
@@ -66,3 +70,16 @@ def test_a_target_that_is_not_one_model_is_refused(model, target):
 def test_another_kind_of_model_is_refused(model):
     with pytest.raises(ValueError, match="make_pipeline"):
         optimize_images(model[-1], 0)
+
+
+def test_the_default_image_of_a_gabor_filter_is_its_stripes_in_its_place():
+    images = np.random.default_rng(0).random((300, 32, 32))
+    gabor = se.GaborFeatures([4], n_orientations=2, pool_size=2, image_size=32)
+    top_right_vertical = gabor.fit_transform(images)[:, 1]
+    model = make_pipeline(gabor, se.RidgeEncoder()).fit(images, top_right_vertical)
+    found = optimize_images(model, jitter=0, random_state=0).maximized.mean(axis=2)
+    inside, outside = (
+        np.abs(np.fft.rfft2(q - q.mean())) for q in (found[:16, 16:], found[16:, :16])
+    )
+    assert np.unravel_index(inside.argmax(), inside.shape) == (0, 2)
+    assert inside[0, 2] > 3 * outside[0, 2]
