@@ -11,6 +11,7 @@ from . import nn as nn
 from . import plotting as plotting
 from . import preprocessing as preprocessing
 from . import reconstruction as reconstruction
+from . import rsa as rsa
 from . import stats as stats
 from . import study as study
 from . import trials as trials
