@@ -34,7 +34,7 @@ from ..trials import (
 )
 
 _BATCH_BYTES = 6 * 2**20  # of input: it fits the cache, and is enough to hide the cost of Python
-_EXPANSION = 6  # how many times that a stage's result may take
+_EXPANSION = 6  # the result of a stage may be this many times as large
 _DEVICE_BATCHES, _DEVICE_THREADS = 8, 4  # a GPU needs more work per call, and holds each batch
 _CLUSTER_BATCHES = 8  # per task, to outweigh the cost of sending one
 _SAMPLE_VALUES = 2**22  # that are read to judge the channels
@@ -68,7 +68,7 @@ class Batch(NamedTuple):
 
 @dataclass
 class Stage:
-    """Turns a batch into a new array of shape ``(trial, *layout.shape)``."""
+    """Turns a batch into an array of shape ``(trial, *layout.shape)``."""
 
     layout: Layout
     device: str | None = field(default=None, kw_only=True)
@@ -171,7 +171,7 @@ class Stream:
                     out[done : done + len(result)] = result
                 done, found = done + len(result), found | named
                 bar.update(len(result))
-        for message in {message for message, _ in found}:
+        for message in sorted({message for message, _ in found}):
             names = sorted((name for m, name in found if m == message), key=lambda s: (len(s), s))
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             warnings.warn(message.format(", ".join(names[:_MOST_NAMED]) + more), stacklevel=4)
