@@ -1,7 +1,5 @@
-"""Ridge regression from features to many responses."""
+"""Models that predict many responses from features or from images."""
 
-from ._banded import BandedRidgeEncoder
-from ._ridge import RidgeEncoder
-from ._solver import RidgeFit, RidgeSolver
+import lazy_loader
 
-__all__ = ["BandedRidgeEncoder", "RidgeEncoder", "RidgeFit", "RidgeSolver"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
