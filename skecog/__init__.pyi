@@ -19,6 +19,7 @@ from .decoding import LinearSetDecoder as LinearSetDecoder
 from .decoding import PerSubject as PerSubject
 from .decoding import SetDecoder as SetDecoder
 from .encoding import BandedRidgeEncoder as BandedRidgeEncoder
+from .encoding import ReceptiveFieldEncoder as ReceptiveFieldEncoder
 from .encoding import RidgeEncoder as RidgeEncoder
 from .features import CNNFeatures as CNNFeatures
 from .features import GaborFeatures as GaborFeatures

@@ -7,6 +7,7 @@ from ._montage import MontageDisplay as MontageDisplay
 from ._preferred import PreferredImagesDisplay as PreferredImagesDisplay
 from ._rdm import RDMComparisonDisplay as RDMComparisonDisplay
 from ._rdm import RDMDisplay as RDMDisplay
+from ._receptive_fields import ReceptiveFieldDisplay as ReceptiveFieldDisplay
 from ._reconstruction import ReconstructionDisplay as ReconstructionDisplay
 from ._scores import EncodingScoreDisplay as EncodingScoreDisplay
 from ._scores import LayerProfileDisplay as LayerProfileDisplay
