@@ -140,15 +140,24 @@ class MontageDisplay:
         kinds = [self.excluded.get(channel, "").split(":")[0] for channel in channels]
         fill = [_COLOURS.get(kind, _GREY) if kind else "w" for kind in kinds]
         edge = ["0.5" if kind else "C0" for kind in kinds]
-        self.contacts_ = ax.scatter(*points.T, 170, fill, edgecolors=edge, zorder=2)
+        self.contacts_ = ax.scatter(
+            points[:, 0], points[:, 1], 170, fill, edgecolors=edge, zorder=2
+        )
         keys = {colour: kind for kind, colour in _COLOURS.items()} | {_GREY: "in no pair"}
         if handles := [Patch(color=c, label=kind) for c, kind in keys.items() if c in fill]:
-            place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
-            ax.legend(handles=handles, ncols=len(handles), fontsize=8, frameon=False, **place)
+            ax.legend(
+                handles=handles,
+                loc="lower center",
+                bbox_to_anchor=(0.5, 1),
+                borderaxespad=0,
+                ncols=len(handles),
+                fontsize=8,
+                frameon=False,
+            )
         for (name, contacts), shape in zip(self.leads.items(), shapes, strict=True):
             x, y = shape.min(axis=0)
             ax.text(x - 0.3, y - 0.45, name, weight="bold", va="bottom", parse_math=False)
-            for number, (x, y) in zip(contacts, shape, strict=True):
+            for number, (x, y) in zip(map(str, contacts), shape, strict=True):
                 ax.text(x, y, number, size=6, ha="center", va="center_baseline", parse_math=False)
         ax.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]), xticks=[], yticks=[], aspect="equal")
         count = (

@@ -73,10 +73,9 @@ class RejectArtifacts(Step):
         margin = threshold * np.maximum(robust_spread(logs), _LEAST_SPREAD)
         usual, self.stimulus_limits_ = middle, {}
         if "stimulus" in stream.trials.coords:
+            stimulus = stream.trials.coords["stimulus"][1]
             large = logs.where(logs > middle + margin / 2)
-            sizes, chance = _repeated(
-                large, logs.notna(), peak_times, stream.trials.get("stimulus")
-            )
+            sizes, chance = _repeated(large, logs.notna(), peak_times, stimulus)
             own = np.exp(sizes.where(chance < _CHANCE).fillna(middle) + margin).fillna(np.inf)
             self.stimulus_limits_ = dict(zip(own.index, own.to_numpy(), strict=True))
             usual = sizes.where(chance * large.count() < _CHANCE).max().fillna(middle)

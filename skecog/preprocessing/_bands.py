@@ -47,7 +47,8 @@ def band_masks(freqs: ArrayLike, bands: Bands = None) -> dict[str, np.ndarray]:
     >>> {name: mask.tolist() for name, mask in band_masks([6, 8, 12]).items()}
     {'theta': [True, False, False], 'alpha': [False, True, True]}
     """
-    freqs, masks = np.asarray(freqs, float), {}
+    freqs = np.asarray(freqs, float)
+    masks: dict[str, np.ndarray] = {}
     for name, (low, high) in _read_bands(bands).items():
         mask = (freqs >= low * (1 - _ROUNDING)) & (freqs <= high * (1 + _ROUNDING))
         if bands is None:

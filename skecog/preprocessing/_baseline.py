@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from .._device import Array
 from .._parameters import one_of
-from ..trials import Interval, Layout
+from ..trials import Coords, Interval, Layout
 from ._step import Batch, Stage, Step, Stream, check_gain, with_attrs
 from ._windows import (
     FLOOR,
@@ -139,7 +139,7 @@ class _BaselineStep(Step):
     def _relative(self, layout: Layout, units: str) -> Layout:
         """The output's layout."""
         if (leaks := self._leaks(layout)) is not None:
-            marks = {"baseline_leak": (("freq",), leaks)}
+            marks: Coords = {"baseline_leak": (("freq",), leaks)}
             if "edge" in layout.coords:
                 marks["edge"] = (("freq", "time"), layout.coords["edge"][1] | leaks[:, None])
             layout = replace(layout, coords=layout.coords | marks)

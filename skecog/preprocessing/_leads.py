@@ -143,7 +143,8 @@ def pair_neighbours(
     `positions` is (channel, 3), NaN if unknown. `sample` gives some of the signal, as (trial,
     channel, time), and is called only if a lead's shape cannot be told otherwise.
     """
-    pairs, cells = [], {}
+    pairs: list[tuple[int, int]] = []
+    cells: dict[int, tuple[int, int]] = {}
     for lead, shape in zip(leads, _shapes(leads, grid), strict=True):
         good = {n: channel for n, channel in lead.contacts.items() if channel not in bads}
         if shape is not None:
@@ -167,7 +168,7 @@ def _refuse_hidden_grid(lead: Lead, good: Collection[int], signal: np.ndarray) -
     In a grid it peaks one row apart, and falls between a row's last contact and the next. A depth
     lead may show such a peak where it passes a source twice, but it has no row ends.
     """
-    changes = np.hstack(np.nan_to_num(np.diff(signal)), dtype=float)  # without the slow waves
+    changes = np.hstack(list(np.nan_to_num(np.diff(signal))), dtype=float)  # without slow waves
     if changes.shape[1] < _LEAST_SAMPLES:
         return
     covariance = changes @ changes.T

@@ -222,7 +222,8 @@ class _Wavelets(Stage):
             else:
                 break
             layout = later.pop(0).layout
-        spans, averaged = ((0, layout.shape[-1]),), False
+        spans: Spans = ((0, layout.shape[-1]),)
+        averaged = False
         # Means over bands commute with means over windows, and so can wait for them.
         bands = list(takewhile(lambda stage: isinstance(stage, BandMeans), later))
         if later[len(bands) :] and isinstance(windows := later[len(bands)], WindowMeans):
@@ -369,7 +370,7 @@ class _Wavelet:
         rows = np.minimum(segments[:, None] * size + np.arange(size), len(positions) - 1)
         at = positions.start + positions.step * rows  # (segment, sample)
         taps = (segments[:, None] * (size * positions.step // stride) + taps) % self.n_coarse
-        near = _near_an_end(at, sd, bank.axis.n).any(axis=1)
+        near = np.asarray(_near_an_end(at, sd, bank.axis.n).any(axis=1))
         local_means, tails, scale = _end_corrections(at[near], freq, sd, bank.axis.n)
         self._first_mean, self._last_mean = move(local_means), move(local_means[::-1])
         tails *= peak_gain * np.exp(-2j * np.pi * round(freq * n_fft) / n_fft * at[near, :, None])

@@ -81,22 +81,21 @@ class Channels:
                 f"{step} needs two or more channels, but X has {layout.describe()} after trial "
                 f"(n_features={layout.shape[0]})."
             )
-        given, stated = _labels(layout, names), layout.get("channel_type")
-        labels = list(range(size)) if given is None else given
-        types = [t if isinstance(t, str) else "" for t in np.broadcast_to(stated, size)]
+        given = _labels(layout, names)
+        types, found = (_texts(layout, name, size) for name in ("channel_type", "bad_reason"))
+        labels: list[Channel] = given or list(range(size))
         kinds = stream.kinds(layout if given is None else layout.named(given))
         others = {c: why for c, why in kinds.reasons.items() if kinds.kinds[c] != "bad"}
         listed = [] if bads is None else [bads] if isinstance(bads, str) else bads
         marked = np.flatnonzero(kinds.kinds == "bad").tolist()
         marked += [index_of(bad, labels, "bads") for bad in listed]
-        found = np.broadcast_to(layout.get("bad_reason"), size).tolist()  # by FindBadChannels
         reasons = {channel: found[channel] or "marked bad" for channel in marked}
         return cls(labels, given is not None, types, reasons, others)
 
     @property
     def names(self) -> list[str]:
         """Names to parse. Unnamed channels read as one lead, numbered from 1."""
-        return [str(label if self.named else label + 1) for label in self.labels]
+        return [str(label if self.named else n) for n, label in enumerate(self.labels, 1)]
 
     def by_label(self, reasons: dict[int, str]) -> dict[Channel, str]:
         """`reasons` in the data's order, under the channels' own labels."""
@@ -199,7 +198,7 @@ class BipolarReref(Step):
         if channels.named:
             return find_leads(channels.names, channels.types, channels.others)
         reasons = channels.others
-        neural = [channel for channel in channels.labels if channel not in reasons]
+        neural = [channel for channel in range(len(channels.labels)) if channel not in reasons]
         if self.grid is not None and np.prod(check_shape(self.grid)) != len(neural):
             raise ValueError(
                 f"grid={self.grid!r} does not hold the n_features={len(neural)} unnamed channels. "
@@ -389,6 +388,12 @@ def bad_mask(layout: Layout) -> np.ndarray:
     """Which channels the labels mark as bad."""
     bad = layout.get("bad")
     return np.zeros(layout.shape[0], bool) if bad is None else bad.astype(bool)
+
+
+def _texts(layout: Layout, name: str, size: int) -> list[str]:
+    """Each channel's text in the coordinate `name`, or "" where it has none."""
+    values = np.broadcast_to(layout.coords[name][1] if name in layout.coords else "", size)
+    return [value if isinstance(value, str) else "" for value in values.tolist()]
 
 
 def _labels(layout: Layout, names: Sequence[str] | None) -> list[Channel] | None:

@@ -204,6 +204,7 @@ class WindowAverage(Step):
 
     def _fit(self, stream: Stream) -> None:
         axis = stream.layout.time_axis(self.sfreq, self.tmin)
+        windows: Sequence
         if self.width is not None or self.step is not None:
             windows = self._sliding(axis)
         else:
