@@ -19,6 +19,7 @@ from ..trials import Layout, TimeAxis
 from ._step import Apply, Stage, Step, Stream
 
 _MAINS = (50.0, 60.0)
+_MAINS_ERROR = 0.002  # relative: 0.1 Hz at 50 Hz
 _SAMPLE_TRIALS = 64
 # In units of one over the stop band's width: a series that is longer than the first has sinusoids
 # fitted only to its ends, which are as long as the second.
@@ -239,7 +240,10 @@ def find_mains(
     """The mains frequency, and its multiples that show a peak. A `known` one counts as a peak."""
     multiples = {f: _multiples(f, sfreq, width) for f in ([known] if known else _MAINS)}
     lines = np.concatenate(list(multiples.values()))
-    average, highest = (dict(zip(lines, h, strict=True)) for h in _peaks(stream, sfreq, lines))
+    # A mains that is slightly off moves its high harmonics, so each is sought across its stop band.
+    nearby = lines + np.outer([0, -1, 1], np.minimum(_MAINS_ERROR * lines, width / 3))
+    heights = _peaks(stream, sfreq, nearby.ravel()).reshape(2, *nearby.shape).max(axis=1)
+    average, highest = (dict(zip(lines, height, strict=True)) for height in heights)
     if known:
         average[known] = np.inf
     # Gamma lies at the mains frequency, so a peak there in a few channels is not worth a filter.

@@ -56,6 +56,14 @@ def test_by_default_just_the_harmonics_with_a_peak_are_removed(freq):
     assert notch.set_params(n_harmonics=1).fit(x).freqs_.tolist() == [50]
 
 
+def test_the_harmonics_of_a_mains_that_is_slightly_off_are_found():
+    shape = (20, 4, 5000)
+    x = rng.normal(size=shape) + sum(hum(59.9 * k, shape, 1000) for k in (1, 3, 7))
+    notch = se.NotchFilter(sfreq=1000)
+    assert notch.fit_transform(x).std() < 1.02
+    assert notch.freqs_.tolist() == [60, 180, 420]
+
+
 def test_harmonics_are_found_where_the_amplifier_removed_the_mains():
     x = rng.normal(size=(30, 4, 500)) + hum(180, (30, 4, 500))
     notch = se.NotchFilter(sfreq=500).fit(x)
