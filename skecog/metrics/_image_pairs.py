@@ -64,8 +64,7 @@ def read_reconstructions(
     drawn = source.predict(X) if hasattr(source, "predict") else source
     form = getattr(last_step(source), "image_format_", None)
     if form is not None:  # skecog's reconstructors draw in 0..1 and at their own size
-        shape = (-1, *form.size) if form.channels_first else (*form.size, -1)
-        drawn, value_range = drawn.reshape(len(drawn), *shape), (0, 1)
+        drawn, value_range = form.as_stack(drawn), (0, 1)
     return read_images(
         drawn, image_shape=image_shape, value_range=value_range, overshoot=_OVERSHOOT
     ).stack()
@@ -75,3 +74,17 @@ def last_step(model: Any) -> Any:
     """The final estimator within any searches and pipelines."""
     model = getattr(model, "best_estimator_", model)
     return last_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def last_input(model: Any, X: Any) -> Any:
+    """`X` as it reaches the `last_step` of `model`."""
+    model = getattr(model, "best_estimator_", model)
+    if not isinstance(model, Pipeline):
+        return X
+    return last_input(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+
+
+def check_library(model: Any, X: Any, y: Any) -> None:
+    """Refuse a model that chooses its reconstructions from a library which holds the images `y`."""
+    if hasattr(last := last_step(model), "check_library"):
+        last.check_library(last_input(model, X), y)

@@ -7,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from sklearn.base import BaseEstimator
 from sklearn.metrics import top_k_accuracy_score
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from skecog import metrics
+from skecog.features import CNNFeatures
 from skecog.images import load_images
 from skecog.metrics._fid import frechet_distance
 from skecog.plotting import ReconstructionDisplay
@@ -176,11 +179,33 @@ def test_the_table_starts_with_both_baselines(n_repeats):
     rows = np.tile(np.arange(40), n_repeats)
     X = shades[rows] + rng.normal(0, 0.01, (len(rows), 4))
     blank = {"blank": np.zeros((10, 12, 12))}
-    table = metrics.reconstruction_table(blank, X, y[rows], shades[40:], y[40:], fid=False)
-    assert table.index.tolist() == ["mean image", "ridge to pixels", "blank"]
-    assert table["pairwise"].tolist() == [0.5, 1, 0.5]
+    split = X, y[rows], shades[40:], y[40:]
+    table = metrics.reconstruction_table(blank, *split, network=None, fid=False)
+    assert table.index.tolist() == ["mean image", "ridge to pixels", "blank", "blank, shuffled"]
+    assert table["pairwise"].tolist() == [0.5, 1, 0.5, 0.5]
     assert table.loc["ridge to pixels", "SSIM"] > 0.95
     assert table.loc["blank", "MSE"] == pytest.approx(np.square(y[40:]).mean(), rel=0.05)
+
+
+def test_the_table_scores_three_layers_and_falls_to_chance_when_shuffled():
+    X = RNG.normal(size=(12, 3))
+    split = X, SHOWN[::-1], X, SHOWN
+    table = metrics.reconstruction_table({"near": (SHOWN / 255 + MADE) / 2}, *split, fid=False)
+    assert table.attrs == {"network": "resnet18", "layers": ["layer1", "layer2", "layer4"]}
+    judge = CNNFeatures("resnet18", "layer2", pool_size=4, image_size=112)
+    alone = metrics.pairwise_identification(SHOWN, (SHOWN / 255 + MADE) / 2, features=judge)
+    assert table.loc["near", "pairwise (middle)"] == alone > 0.8
+    assert np.allclose(table.filter(like="pairwise").loc["near, shuffled"], 0.5, atol=0.05)
+
+
+def test_a_network_that_a_model_uses_is_no_judge():
+    model = Echo(make_pipeline(CNNFeatures("timm/resnet50.a1_in1k")))
+    split = MADE, SHOWN, MADE, SHOWN
+    with pytest.raises(ValueError, match="cannot judge"):
+        metrics.reconstruction_table({"echo": model}, *split, network="resnet50")
+    others = {"echo": model, "more": Echo([CNNFeatures("vgg19"), CNNFeatures("convnext_base")])}
+    with pytest.raises(ValueError, match="another timm name"):
+        metrics.reconstruction_table(others, *split)
 
 
 def test_the_display_pairs_random_distinct_images_with_their_reconstructions():
@@ -199,7 +224,10 @@ def test_the_display_pairs_random_distinct_images_with_their_reconstructions():
     assert np.allclose(drawn.reconstructions["reconstructed"], MADE[3:4])
 
 
-class Echo:
+class Echo(BaseEstimator):
+    def __init__(self, encoder=None):
+        self.encoder = encoder
+
     def predict(self, X):
         return X
 
