@@ -1,3 +1,4 @@
+from ._bayesian import BayesianReconstructor as BayesianReconstructor
 from ._identifier import ImageIdentifier as ImageIdentifier
 from ._kernel_ridge import KernelRidgeReconstructor as KernelRidgeReconstructor
 from ._reconstructor import ImageReconstructor as ImageReconstructor

@@ -132,6 +132,12 @@ class ImageFormat:
         stack = np.moveaxis(stack, 3, 1) if self.channels_first else stack
         return stack.reshape(len(stack), *self.row_shape)
 
+    def as_stack(self, laid_out: np.ndarray) -> np.ndarray:
+        """Undo `lay_out`."""
+        if self.channels_first:
+            return np.moveaxis(laid_out.reshape(len(laid_out), -1, *self.size), 1, 3)
+        return laid_out.reshape(len(laid_out), *self.size, -1)
+
 
 class ImageModel(BaseEstimator):
     """Base of the estimators whose ``X`` is brain signals and whose ``y`` is images."""
@@ -178,7 +184,15 @@ class ImageModel(BaseEstimator):
         return images
 
     def _choose_image_form(self) -> dict[str, Any]:
-        return {"image_shape": self.image_shape, "value_range": self.value_range}
+        """``image_shape`` and ``value_range``. Those left as they are may be set on an encoder."""
+        form = {"image_shape": self.image_shape, "value_range": self.value_range}
+        defaults = {"image_shape": None, "value_range": (0, 1)}
+        for key, value in self.get_params().items():
+            name = key.rpartition("__")[2]
+            inherited = key.startswith(("features__", "encoder__")) and name in form
+            if inherited and np.array_equal(form[name], defaults[name]):
+                form[name] = value
+        return form
 
     def _check_width(self, X: Any, trials: Trials, reset: bool) -> None:
         plain = trials.values if isinstance(X, xr.DataArray) else X

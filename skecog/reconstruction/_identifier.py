@@ -1,6 +1,7 @@
 """The estimator that tells which of some candidate images was seen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +14,12 @@ from sklearn.utils import gen_batches
 from skecog._arrays import group_sums
 from skecog._fitting import whole_fit
 from skecog._parameters import within
-from skecog.encoding import RidgeSolver
-from skecog.features import CNNFeatures, ImageFeatures
+from skecog.encoding import BandedRidgeEncoder, ReceptiveFieldEncoder, RidgeEncoder, RidgeSolver
+from skecog.features import ImageFeatures
 from skecog.images import Images, read_images
 from skecog.metrics import top_k_accuracy
-from skecog.model_selection import refuse_training_stimuli
-from skecog.trials import trial_coord
+from skecog.model_selection import inner_folds, refuse_training_stimuli
+from skecog.trials import Layout, trial_coord
 
 from ._base import ImageModel, Shown, Signals, ValueRange
 from ._likelihood import Likelihood
@@ -36,20 +37,24 @@ class ImageIdentifier(ImageModel):
     Parameters
     ----------
     features : transformer, optional
-        Maps images to a matrix. By default ``CNNFeatures("vgg16", pool_size=7)``: all layers.
+        Maps images to a matrix, from which ridge regression then predicts the responses.
+    encoder : regressor, optional
+        Any model from images to responses, in place of `features`. By default
+        `ReceptiveFieldEncoder`. One without a ``held_out_predictions_`` attribute is fitted five
+        more times, to find its errors on held-out images.
     gain_sd : float, default=0.3
         How far a trial's overall gain may stray from 1; see the Notes. With 0 it is fixed.
     image_shape : tuple of int, optional
-        ``(H, W[, C])`` of images that are flattened to rows. By default that of `features`.
+        ``(H, W[, C])`` of images that are flattened to rows. By default the encoder's own.
     value_range : (float, float) or None, default=(0, 1)
-        Black and white in floating-point images. Left as it is, that of `features` applies.
+        Black and white in floating-point images. Left as it is, the encoder's own applies.
 
     Attributes
     ----------
     encoder_ : estimator
         The fitted encoding model.
     features_ : transformer
-        The fitted copy of `features`.
+        The fitted copy of `features`, if they were given.
     shrinkage_ : float
         The weight, from 0 to 1, of the diagonal in S.
     excluded_ : dict
@@ -93,11 +98,13 @@ class ImageIdentifier(ImageModel):
         self,
         features: BaseEstimator | None = None,
         *,
+        encoder: BaseEstimator | None = None,
         gain_sd: float = 0.3,
         image_shape: Sequence[int] | None = None,
         value_range: ValueRange = (0, 1),
     ) -> None:
         self.features = features
+        self.encoder = encoder
         self.gain_sd = gain_sd
         self.image_shape = image_shape
         self.value_range = value_range
@@ -123,6 +130,13 @@ class ImageIdentifier(ImageModel):
             raise ValueError(
                 f"features={self.features!r} must be a transformer. Pass a network or its name as "
                 "CNNFeatures(model, pool_size=7)."
+            )
+        if self.encoder is not None and self.features is not None:
+            raise ValueError("features and encoder are both given. Pass only one of them.")
+        if self.encoder is not None and not hasattr(self.encoder, "predict"):
+            raise ValueError(
+                f"encoder={self.encoder!r} must be a regressor from images to responses, such as "
+                "ReceptiveFieldEncoder(). Pass a transformer as features."
             )
         gain_sd = within("gain_sd", self.gain_sd, 0, ends="[)")
         signals, _, shown = self._read_training(X, y, groups)
@@ -198,21 +212,27 @@ class ImageIdentifier(ImageModel):
         images, index = self._read_shown(X, y, len(signals)).distinct()
         return top_k_accuracy(self._log_likelihood(signals, self._expect(images)), index)
 
-    def _choose_image_form(self) -> dict[str, Any]:
-        shape, value_range = self.image_shape, self.value_range
-        if isinstance(self.features, ImageFeatures):
-            shape = self.features.image_shape if shape is None else shape
-            if value_range is not None and tuple(value_range) == (0, 1):
-                value_range = self.features.value_range
-        return {"image_shape": shape, "value_range": value_range}
-
     def _fit_encoder(self, images: Images, means: np.ndarray, labels: xr.DataArray) -> np.ndarray:
         """Fit ``encoder_``, and return its prediction for each image from a fit without it."""
-        self.features_ = clone(CNNFeatures(pool_size=7) if self.features is None else self.features)
-        matrix = self.features_.fit_transform(_for_encoder(self.features_, images), means)
-        ridge = _Ridge().fit(matrix, means, labels)
-        self.encoder_ = make_pipeline(self.features_, ridge)
-        return ridge.held_out_predictions_
+        if self.features is not None:
+            self.features_ = clone(self.features)
+            matrix = self.features_.fit_transform(_for_encoder(self.features_, images), means)
+            ridge = _Ridge().fit(matrix, means, labels)
+            self.encoder_ = make_pipeline(self.features_, ridge)
+            return ridge.held_out_predictions_
+
+        encoder = ReceptiveFieldEncoder() if self.encoder is None else self.encoder
+        targets = _targets_for(encoder, means, self._input.layout, labels)
+
+        self.encoder_ = clone(encoder).fit(_for_encoder(encoder, images), targets)
+        best = getattr(self.encoder_, "best_estimator_", self.encoder_)  # out of any search
+        if hasattr(best, "held_out_predictions_"):
+            return _as_matrix(best.held_out_predictions_)
+        held_out = np.empty_like(means)
+        for train, test in inner_folds(labels, groups=labels.stimulus.values, complete=True):
+            fitted = clone(best).fit(_for_encoder(best, images.take(train)), targets[train])
+            held_out[test] = _as_matrix(fitted.predict(_for_encoder(best, images.take(test))))
+        return held_out
 
     def _expect(self, images: Images) -> np.ndarray:
         """The whitened responses that the encoder expects for `images`."""
@@ -265,10 +285,25 @@ def _image_labels(shown: Shown) -> xr.DataArray:
     return labels
 
 
+def _targets_for(
+    encoder: BaseEstimator, means: np.ndarray, layout: Layout, labels: xr.DataArray
+) -> np.ndarray | xr.DataArray:
+    """The responses with their axes and labels for skecog's encoders, and as a table for others."""
+    own = ReceptiveFieldEncoder, RidgeEncoder, BandedRidgeEncoder
+    if not any(isinstance(part, own) for part in (encoder, *encoder.get_params().values())):
+        return means
+    # As numbers, the ids could be taken for the names of the images' files.
+    labels = labels.assign_coords(stimulus=("trial", [f"#{i}" for i in labels.stimulus.values]))
+    coords = {name: (("trial",), labels[name].values) for name in map(str, labels.coords)}
+    # Triggers are gone already, and none must be looked for in the averages.
+    layout = replace(layout, labelled=True, attrs={"triggers": "declared"})
+    return layout.wrap(means.reshape(len(means), *layout.shape), coords)
+
+
 def _for_encoder(encoder: BaseEstimator, images: Images) -> Any:
     """`images` as they are for skecog's own estimators, and as the user gave them for others."""
     first = encoder[0] if isinstance(encoder, Pipeline) else encoder
-    return images if isinstance(first, ImageFeatures) else images.as_given()
+    return images if isinstance(first, ImageFeatures | ReceptiveFieldEncoder) else images.as_given()
 
 
 def _as_matrix(values: Any) -> np.ndarray:

@@ -3,12 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.covariance import ledoit_wolf
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import skecog as se
+from skecog.encoding import ReceptiveFieldEncoder
 from skecog.reconstruction._likelihood import Likelihood
 
 
@@ -118,6 +122,42 @@ def test_one_subject_of_a_stack_is_matched_by_electrode():
     rows = se.stack_subjects({"A": trials[:, ::-1], "B": wider})[:150]
     model = on_pixels().fit(trials, y)
     assert np.allclose(model.decision_function(rows), model.decision_function(trials))
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [
+        ReceptiveFieldEncoder(se.PixelFeatures(5, grey=True)),
+        make_pipeline(se.PixelFeatures(5, grey=True), se.RidgeEncoder()),
+        make_pipeline(FunctionTransformer(lambda images: images.reshape(-1, 25)), Ridge(0.1)),
+        GridSearchCV(
+            make_pipeline(se.PixelFeatures(5), se.RidgeEncoder()),
+            {"pixelfeatures__pool_size": [1, 5]},
+            cv=se.StimulusKFold(2),
+        ),
+    ],
+)
+def test_any_encoder_identifies_and_falls_to_chance_on_shuffled_data(encoder):
+    X, y = planted(130, 40)
+    X, model = X.reshape(130, 10, 4), se.ImageIdentifier(encoder=encoder)
+    assert model.fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.9
+    assert model.fit(X[:100], y[:100][::-1]).score(X[100:], y[100:]) < 0.15
+
+
+def test_the_noise_comes_from_held_out_images():
+    # One neighbour fits its training images exactly, so only held-out errors show the shared noise.
+    X, y = planted(300, noise=0.1)
+    X += 3 * np.random.default_rng(1).normal(size=(300, 1))
+    flatten = FunctionTransformer(lambda images: images.reshape(-1, 25))
+    model = se.ImageIdentifier(encoder=make_pipeline(flatten, KNeighborsRegressor(1))).fit(X, y)
+    assert model.shrinkage_ < 0.1
+
+
+def test_features_and_encoder_are_not_mixed_up():
+    with pytest.raises(ValueError, match="only one"):
+        se.ImageIdentifier(FunctionTransformer(), encoder=Ridge()).fit(*planted())
+    with pytest.raises(ValueError, match="as features"):
+        se.ImageIdentifier(encoder=se.PixelFeatures()).fit(*planted())
 
 
 def test_a_models_name_is_not_a_transformer():

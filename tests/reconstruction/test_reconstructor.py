@@ -126,7 +126,7 @@ def test_fast_evoked_waves_are_read_at_least_as_well_as_by_ridge():
     wave = np.sin(2 * np.pi * np.arange(200) / 10)  # averages to nothing over 10 samples
     X = X[..., None] * wave + np.random.default_rng(1).normal(0, 1.5, (150, 8, 200))
     split = X[:110], y[:110], X[110:], y[110:]
-    table = reconstruction_table({"ours": quick().fit(*split[:2])}, *split, fid=False)
+    table = reconstruction_table({"ours": quick().fit(*split[:2])}, *split, network=None, fid=False)
     assert table.MSE["ours"] < table.MSE["ridge to pixels"] < table.MSE["mean image"]
 
 
