@@ -43,6 +43,7 @@ from .preprocessing import NotchFilter as NotchFilter
 from .preprocessing import RejectArtifacts as RejectArtifacts
 from .preprocessing import Resample as Resample
 from .preprocessing import WindowAverage as WindowAverage
+from .reconstruction import BayesianReconstructor as BayesianReconstructor
 from .reconstruction import ImageIdentifier as ImageIdentifier
 from .reconstruction import ImageReconstructor as ImageReconstructor
 from .reconstruction import KernelRidgeReconstructor as KernelRidgeReconstructor

@@ -9,6 +9,7 @@ from ._rdm import RDMComparisonDisplay as RDMComparisonDisplay
 from ._rdm import RDMDisplay as RDMDisplay
 from ._receptive_fields import ReceptiveFieldDisplay as ReceptiveFieldDisplay
 from ._reconstruction import ReconstructionDisplay as ReconstructionDisplay
+from ._reconstruction import RetrievalDisplay as RetrievalDisplay
 from ._scores import EncodingScoreDisplay as EncodingScoreDisplay
 from ._scores import LayerProfileDisplay as LayerProfileDisplay
 from ._scores import ModelComparisonDisplay as ModelComparisonDisplay
