@@ -204,7 +204,7 @@ def _required(root: Path, path: Path, ending: str, holds: str) -> list[Path]:
 
 def _merged(files: list[Path]) -> dict[str, object]:
     """The fields of JSON sidecars, of which a later one overrides an earlier."""
-    fields = {}
+    fields: dict[str, object] = {}
     for file in files:
         try:
             fields |= json.loads(file.read_bytes())

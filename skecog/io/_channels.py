@@ -206,7 +206,8 @@ def _pick(table: pd.DataFrame, picks: Names) -> np.ndarray:
         if not (kept := _of_types(table, None)).any():
             raise ValueError("Every channel is a trigger. To read them, pass picks='all'.")
         return np.flatnonzero(kept)
-    listed, chosen = np.atleast_1d(picks).tolist() or [""], []
+    listed = np.atleast_1d(picks).tolist() or [""]
+    chosen: list[int] = []
     for pick, row in zip(listed, match_names(listed, table["name"]), strict=True):
         of_type = np.flatnonzero(_of_types(table, pick)).tolist()
         # "ecg" is the type, even where a channel is named "ECG".

@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from .._optional import require
-from ._source import Clock, Reader, Recording, volts_per
+from ._source import Clock, Recording, volts_per
 
 if TYPE_CHECKING:
     import edfio
     import mne
 
 SUFFIXES = (".edf", ".bdf")
+MIXED_RATES_WARNING = "Loading an EDF with mixed"  # of MNE, about the edges that are cut off here
 NEW_EPOCH = 2**16  # the bit of BioSemi's status channel that rises when recording resumes
 
 _CONVERTED_BY_MNE = {"uV", "\u00b5V", "\u03bcV", "\x83\xcaV", "mV"}
@@ -162,7 +163,12 @@ def _with_pauses(recording: Recording, header: Header, raw: "mne.io.BaseRaw") ->
 
 
 def _with_mixed_rates(recording: Recording, headers: list[Header]) -> Recording:
-    """MNE brings slower channels to the highest rate, but rightly only in whole data records."""
+    """MNE brings slower channels to the highest rate, but rightly only in whole data records.
+
+    It resamples what it reads with one FFT, which rings at both ends. So the file is read in fixed
+    blocks with margins, which stop at pauses, and no value depends on the span that was asked for.
+    A file that fits in one block gets exactly the values of MNE's preloading.
+    """
     sizes = {int(header.samples_per_record.max()) for header in headers}
     record = sizes.pop()
     if sizes or not math.isclose(record / headers[0].record_seconds, recording.sfreq):
@@ -174,38 +180,27 @@ def _with_mixed_rates(recording: Recording, headers: list[Header]) -> Recording:
     first = -recording.first_samp % record
     stop = first + (recording.n_times - first) // record * record
     recording = recording.with_gaps([0, stop], [first, recording.n_times])
-    return replace(recording, read=_in_blocks(recording, record))
-
-
-def _in_blocks(recording: Recording, record: int) -> Reader:
-    """Read through fixed blocks of whole records, so that no value depends on the span asked for.
-
-    MNE resamples what it reads with one FFT, which rings at both ends. So each block is read with
-    margins, which stop at pauses. A file that fits in one block gets exactly MNE's values.
-    """
     margin = math.ceil(_MARGIN / record) * record
     size = max(_BLOCK_VALUES // len(recording.channels) // record * record, 6 * margin)
     segments = recording.segments
 
-    @lru_cache(maxsize=1)  # the reads come in order of time
-    def block(picks: tuple[int, ...], start: int, low: int, high: int) -> np.ndarray:
-        first = max(start - margin, low)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Loading an EDF with mixed")
-            values = recording.read(np.array(picks), first, min(start + size + margin, high))
-        return values[:, start - first :][:, :size]
+    def segment_of(sample: int) -> np.ndarray:
+        return segments[segments[:, 0].searchsorted(sample, "right") - 1]
+
+    def with_margins(picks: np.ndarray, start: int, stop: int, margin: int) -> np.ndarray:
+        low, high = segment_of(start)
+        first = max(start - (start - low) % record - margin, low)
+        last = min(stop + (low - stop) % record + margin, high)
+        return recording.read(picks, first, last)[:, start - first : stop - first]
 
     def read(picks: np.ndarray, start: int, stop: int) -> np.ndarray:
-        low, high = segments[segments[:, 0].searchsorted(start, "right") - 1]
-        out = np.empty((len(picks), stop - start))
-        for first in range(start - (start - low) % size, stop, size):
-            a, b = max(start, first), min(stop, first + size)
-            out[:, a - start : b - start] = block(tuple(picks), first, low, high)[
-                :, a - first : b - first
-            ]
-        return out
+        low, high = segment_of(start)
+        firsts = range(start - (start - low) % size, stop, size)
+        blocks = [with_margins(picks, first, min(first + size, high), margin) for first in firsts]
+        values = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        return values[:, start - firsts[0] : stop - firsts[0]]
 
-    return read
+    return replace(recording, read=read, block=size, preview=partial(with_margins, margin=record))
 
 
 def _with_status_joins(recording: Recording, status: int) -> Recording:

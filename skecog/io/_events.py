@@ -113,15 +113,15 @@ def events_of(
 ) -> RunEvents:
     """Read the events of one run, put them on its clock, and take out the rows that are marks."""
     own = events is None
-    events = _loaded(recording.events if own else events)
-    if events is None or (own and not len(events)):
+    if own and (recording.events is None or not len(recording.events)):
         raise ValueError(
             "events=None, but the recording has no annotations to take them from. Pass a table, "
             "a sequence of onsets, or for a trigger channel mne.find_events(raw)."
         )
+    events = _loaded(recording.events if own else events)
     if isinstance(events, np.ndarray):
         (events, unit), onset = _from_array(events, unit, recording), "onset"
-    elif own:
+    elif own and isinstance(events, pd.DataFrame):
         unit = "s"
         if onset == "onset" and onset not in events:
             onset = "start_time"  # of NWB's intervals
@@ -172,7 +172,7 @@ def without_marks(
     return RunEvents(table[kinds == ""], recording, doubtful)
 
 
-def _loaded(events: Events) -> "FilePath | pd.DataFrame | np.ndarray | None":
+def _loaded(events: Events) -> FilePath | pd.DataFrame | np.ndarray:
     """Read what only MNE can, and make an array of any sequence."""
     if isinstance(events, str | os.PathLike):
         path = Path(events).expanduser()
@@ -182,9 +182,9 @@ def _loaded(events: Events) -> "FilePath | pd.DataFrame | np.ndarray | None":
             if not (_MNE_ANNOTATIONS.fullmatch(path.name) or file.read(17) == b"# MNE-Annotations"):
                 return path
         events = require("mne").read_annotations(path)
-    if hasattr(events, "orig_time"):
-        return events.to_data_frame()
-    return events if events is None or isinstance(events, pd.DataFrame) else np.asarray(events)
+    if to_frame := getattr(events, "to_data_frame", None):  # MNE's Annotations
+        return to_frame()
+    return events if isinstance(events, pd.DataFrame) else np.asarray(events)
 
 
 def _from_array(

@@ -48,7 +48,7 @@ def open_fieldtrip(path: Path, data_name: object = None) -> Recording:
 def _channels(data: dict) -> pd.DataFrame:
     names = np.atleast_1d(data["label"])
 
-    def listed(structure: str, field: str, missing: object) -> np.ndarray:
+    def listed(structure: str, field: str, missing: str | list[float]) -> np.ndarray:
         """A field of the header or of the electrodes, which may list other channels."""
         fields = data.get(structure) or {}
         labels = np.atleast_1d(fields["label"] if field in fields else [])

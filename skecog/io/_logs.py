@@ -44,7 +44,8 @@ def _eprime_trials(text: str) -> list[dict[str, str]]:
         (int(level), dict(re.findall(r"^\s*([^:\n]+):[ \t]*(.*)$", body, re.MULTILINE)))
         for level, body in _EPRIME_FRAME.findall(text)
     ]
-    trials, around = [], {}
+    trials = []
+    around: dict[int, dict[str, str]] = {}
     for number, (level, values) in reversed(list(enumerate(frames))):
         around = {outer: block for outer, block in around.items() if outer < level}
         around[level] = values

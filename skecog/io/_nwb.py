@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+import h5py
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     import pynwb
 
 T = TypeVar("T")
+Pixels = dict[str, tuple["h5py.Dataset", int | tuple[()]]]  # by id: where an image is stored
 
 _NAME_COLUMNS = ("label", "channel_name", "name", "channel_label", "electrode_name")
 _CHUNK_CACHE = 2**25  # bytes, so that a compressed chunk is not unpacked for each read within it
@@ -60,8 +62,6 @@ def open_nwb(
 
 
 def _open(path: Path, files: ExitStack) -> "pynwb.NWBFile":
-    import h5py
-
     if not path.is_file():
         raise FileNotFoundError(f"There is no NWB file at {path}.")
     try:
@@ -108,14 +108,14 @@ def _from_series(series: "pynwb.ecephys.ElectricalSeries", path: Path) -> Record
 
     if series.timestamps is None:
         clock = Clock(times=np.array([series.starting_time or 0.0], float))
-        return Recording(read, float(series.rate), len(data), channels, clock)
+        return Recording(read, float(series.rate), len(data), channels, clock=clock)
     if len(series.timestamps) != len(data) or len(data) < 2:
         raise ValueError(
             f"The series {series.name!r} of {path} has {len(data)} samples and "
             f"{len(series.timestamps)} timestamps, so its events cannot be placed."
         )
     sfreq, clock, joins = _from_timestamps(series)
-    return Recording(read, sfreq, len(data), channels, clock).with_gaps(joins, joins)
+    return Recording(read, sfreq, len(data), channels, clock=clock).with_gaps(joins, joins)
 
 
 def _from_timestamps(series: "pynwb.TimeSeries") -> tuple[float, Clock, np.ndarray]:
@@ -204,11 +204,11 @@ def _shown(series: "pynwb.TimeSeries") -> pd.DataFrame:
     return pd.DataFrame({"onset": np.asarray(series.get_timestamps()), "stimulus": ids})
 
 
-def _frames(series: "pynwb.TimeSeries") -> tuple[list[str | int], dict[str, tuple[object, object]]]:
-    """An id for each frame, and for each id the data set and the index that give its pixels."""
+def _frames(series: "pynwb.TimeSeries") -> tuple[list[str | int], Pixels]:
+    """An id for each frame, and where the pixels of each id are."""
     if getattr(series, "indexed_images", None) is not None:
         images = series.indexed_images.order_of_images[:]
-        places = {image.name: (image.data, ()) for image in images}
+        places: Pixels = {image.name: (image.data, ()) for image in images}
         return [images[number].name for number in series.data[:]], places
     if getattr(series, "indexed_timeseries", None) is not None:
         ids, places = _frames(series.indexed_timeseries)
@@ -253,7 +253,8 @@ def read_nwb_images(
     pynwb, path = require("pynwb"), Path(path).expanduser()
     ids = [as_text(stimulus) for stimulus in np.asarray(stimuli, object).ravel()]
     with ExitStack() as files:
-        nwb, stores = _open(path, files), {}
+        nwb = _open(path, files)
+        stores: dict[str, Pixels] = {}
         for name, item in {**nwb.stimulus, **nwb.stimulus_template}.items():
             if isinstance(item, pynwb.base.Images):
                 ordered = [] if item.order_of_images is None else item.order_of_images[:]

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +18,7 @@ from .._atomic import atomic_path
 from .._memory import check_memory
 from .._parameters import positive
 from ._channels import Names, pick_channels, with_electrodes, with_triggers, with_units
+from ._edf import MIXED_RATES_WARNING
 from ._events import Events, RunEvents, events_of
 from ._nwb import open_nwb
 from ._open import Source, open_recording
@@ -148,7 +150,8 @@ def read_recording(
         raise ValueError(f"dtype={dtype!r} must be 'float32' or 'float64'.")
     path = None if memmap is None else _check_memmap(memmap, overwrite)
     sources, tables, labels, offsets = _one_per_run(recording, events, runs, onset_offset)
-    with ExitStack() as files:
+    with ExitStack() as files, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", MIXED_RATES_WARNING)
         opened = [
             open_recording(source, reader_options or {}, files, table is None)
             for source, table in zip(sources, tables, strict=True)
@@ -292,10 +295,11 @@ def _select(runs: list[RunEvents], select: Selection) -> tuple[list[RunEvents], 
 
 def _channel_labels(table: pd.DataFrame, event_columns: Iterable[str]) -> xr.DataArray:
     """One row of zeros, (trial, channel), with the columns of `table` as coordinates."""
-    clashing = {*_TAKEN, *_TRIAL_LABELS, *event_columns} - _CHANNEL_LABELS
+    clashing = {*_TAKEN, *_TRIAL_LABELS, "contact", *event_columns} - _CHANNEL_LABELS
     coords = {
         f"electrode_{name}" if name in clashing else name: ("channel", as_coordinate(column))
         for name, column in table.drop(columns="name").items()
+        if name in _CHANNEL_LABELS or column.notna().any()
     }
     coords |= {axis: ("channel", coords[axis][1].astype(float)) for axis in "xyz" if axis in coords}
     coords["channel"] = ("channel", as_coordinate(table["name"]))

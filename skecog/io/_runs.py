@@ -1,5 +1,6 @@
 """Place each event's trial in the signal, and report the events that cannot have one."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ._source import Recording
 
 _SAMPLE_RATE = 2048  # hertz, which still shows a trigger of a millisecond
 _SAMPLE_VALUES = 2**23
+_FEWEST_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -80,19 +82,24 @@ def sample_trials(recording: Recording, onsets: np.ndarray) -> tuple[np.ndarray 
 
     They show the triggers, whichever window and channels the user has asked for.
     """
-    window = Window.between(*(recording.epoch or (0, 0)), recording.sfreq, [recording])
-    if recording.epoch is None:
-        window = Window(recording.sfreq, round(-0.2 * recording.sfreq), round(recording.sfreq))
-    starts, segment = window.place(onsets[np.isfinite(onsets)], recording)
+    window = Window(recording.sfreq, round(-0.2 * recording.sfreq), math.ceil(recording.sfreq))
+    if recording.epoch is not None:
+        window = Window.between(None, None, recording.sfreq, [recording])
+    onsets = onsets[np.isfinite(onsets)]
+    if len(onsets) < _FEWEST_SAMPLES:
+        onsets = np.r_[onsets, np.linspace(*recording.span, 2 * _FEWEST_SAMPLES)]
+    starts, segment = window.place(onsets, recording)
     starts, channels = np.unique(starts[segment >= 0]), np.arange(len(recording.channels))
-    step = int(np.ceil(recording.sfreq / _SAMPLE_RATE))
-    if len(starts) < 4:
+    step = math.ceil(recording.sfreq / _SAMPLE_RATE)
+    if len(starts) < _FEWEST_SAMPLES:
         return None, recording.sfreq
     rows = sample_rows(len(starts))
     rows = rows[:: int(np.clip(len(rows) * len(channels) * window.n / step / _SAMPLE_VALUES, 1, 4))]
     sample = np.empty((len(rows), len(channels), len(range(0, window.n, step))), np.float32)
     for trial, start in zip(sample, starts[rows], strict=True):
-        trial[:] = recording.read(channels, start, start + window.n)[:, ::step]
+        trial[:] = (recording.preview or recording.read)(channels, start, start + window.n)[
+            :, ::step
+        ]
     return sample * recording.channels["volts"].fillna(1).to_numpy(np.float32)[
         :, None
     ], recording.sfreq / step

@@ -4,13 +4,14 @@ import ast
 import re
 from collections.abc import Mapping
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ._table import TRUTH, as_text, column_name
 
-Selection = str | Mapping[str, object] | None
+Selection = str | Mapping[str, Any] | None
 
 # Quoted text, a column in backticks, or one of the operators that pandas reads as "and" and "or".
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|[&|]""")

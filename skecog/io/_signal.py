@@ -10,15 +10,16 @@ from typing import TypeAlias
 import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 
-from ..preprocessing import Batched
+from .._parallel import thread_map
+from ..preprocessing import Batched, flatten_steps
 from ..trials import TimeAxis, as_trials
-from ._source import Recording
+from ._source import Reader, Recording
 
-Steps: TypeAlias = "BaseEstimator | Sequence[Steps] | None"
+Steps: TypeAlias = "BaseEstimator | Sequence[BaseEstimator] | None"
 
-_READ_VALUES = 2**19  # per read, which stays in the processor's cache
+_READ_VALUES = 2**20  # per read
 _FILTER_VALUES = 2**23  # per call of the filters, unless one channel has more
 _FIT_CHANNELS = 8  # on which the filters are fitted, at full length
 _FIT_PIECES = 16  # of a second or less, on which the references are fitted
@@ -41,15 +42,9 @@ def split_steps(steps: Steps) -> tuple[list[BaseEstimator], list[BaseEstimator]]
 
 
 def _flatten(steps: Steps) -> Iterator[BaseEstimator]:
-    if isinstance(steps, Pipeline):
-        steps = [step for _, step in steps.steps]
-    if isinstance(steps, list | tuple):
-        for step in steps:
-            yield from _flatten(step)
-    elif isinstance(steps, Batched):
-        yield from _flatten(steps.transformer)
-    elif steps not in (None, "passthrough"):
-        yield steps
+    for listed in steps if isinstance(steps, list | tuple) else [steps]:
+        for step in flatten_steps(listed):
+            yield from _flatten(step.transformer) if isinstance(step, Batched) else [step]
 
 
 class Signal:
@@ -66,11 +61,11 @@ class Signal:
             self.projector = matrix[:, self.rows]
         self.volts = recording.channels["volts"].fillna(1).to_numpy(float)[self.rows, None]
         # Most formats interleave the channels, so a reader holds them all whichever are asked for.
-        self.read_size = max(_READ_VALUES // len(recording.channels), 1)
+        self.read_size = recording.block or max(_READ_VALUES // len(recording.channels), 1)
 
-    def read(self, start: int, stop: int) -> np.ndarray:
+    def read(self, start: int, stop: int, reader: Reader | None = None) -> np.ndarray:
         """The samples (channel, time), at the recording's own rate."""
-        values = self.recording.read(self.rows, start, stop)
+        values = (reader or self.recording.read)(self.rows, start, stop)
         if (self.volts != 1).any():
             values = values * self.volts
         return values if self.projector is None else self.projector @ values
@@ -83,7 +78,7 @@ class Signal:
             number = ends.searchsorted(place, "right")
             stop = segments[number, 1]
             start = stop - (ends[number] - place)
-            yield self.read(start, min(start + max(size, 1), stop))
+            yield self.read(start, min(start + max(size, 1), stop), self.recording.preview)
 
 
 class Cutter:
@@ -135,7 +130,7 @@ class Cutter:
         They lie within `segment`, the samples of the recording that filters may reach. `folder`
         takes the signal while it is filtered, if memory should not.
         """
-        shape, length = (self.channels.shape[1], len(segment)), out[0].shape[-1]
+        shape = (self.channels.shape[1], len(segment))
         if self.filters and folder is None:
             self._cut_filtered(signal, segment, starts, out, np.empty(shape, out[0].dtype))
         elif self.filters:
@@ -143,12 +138,22 @@ class Cutter:
                 whole = np.memmap(file, out[0].dtype, "w+", shape=shape)
                 self._cut_filtered(signal, segment, starts, out, whole)
         else:
-            for first, stop, trials in _pieces(starts, length, signal.read_size):
-                values = self._read(signal, first, stop)
-                for trial in trials:
-                    start = starts[trial]
-                    a, b = max(start, first), min(start + length, stop)
-                    out[trial][:, a - start : b - start] = values[:, a - first : b - first]
+            self._cut_unfiltered(signal, segment, starts, out)
+
+    def _cut_unfiltered(
+        self, signal: Signal, segment: range, starts: np.ndarray, out: list[np.ndarray]
+    ) -> None:
+        length = out[0].shape[-1]
+
+        def fill(piece: tuple[int, int, np.ndarray]) -> None:
+            first, stop, trials = piece
+            values = self._read(signal, first, stop)
+            for trial in trials:
+                start = starts[trial]
+                a, b = max(start, first), min(start + length, stop)
+                out[trial][:, a - start : b - start] = values[:, a - first : b - first]
+
+        thread_map(fill, _pieces(starts, length, segment[:: signal.read_size]))
 
     def _read(self, signal: Signal, start: int, stop: int) -> np.ndarray:
         values = signal.read(start, stop)
@@ -194,16 +199,16 @@ class Cutter:
         return as_trials(values, sfreq=sfreq, tmin=first / sfreq).assign_attrs(self.channels.attrs)
 
 
-def _pieces(starts: np.ndarray, length: int, size: int) -> Iterator[tuple[int, int, np.ndarray]]:
-    """Cover the trials with spans of at most `size` samples, each with the trials that it meets.
+def _pieces(
+    starts: np.ndarray, length: int, blocks: range
+) -> Iterator[tuple[int, int, np.ndarray]]:
+    """For each of `blocks` that meets any trials: the span that they cover in it, and the trials.
 
     No sample is read twice, however much the trials overlap.
     """
     order = np.argsort(starts, kind="stable")
-    begins, ends, stop = starts[order], starts[order] + length, starts.min()
-    while stop < ends[-1]:
-        low = ends.searchsorted(stop, "right")
-        first = max(stop, begins[low])
-        high = begins.searchsorted(first + size)
-        stop = min(first + size, ends[high - 1])
-        yield first, stop, order[low:high]
+    begins, ends = starts[order], starts[order] + length
+    for first in blocks:
+        low, high = ends.searchsorted(first, "right"), begins.searchsorted(first + blocks.step)
+        if low < high:
+            yield max(first, begins[low]), min(first + blocks.step, ends[high - 1]), order[low:high]

@@ -86,6 +86,10 @@ class Recording:
     sfreq: float
     n_times: int
     channels: pd.DataFrame
+    # Some signals are worked out in blocks of a fixed size. A look at many short pieces can then
+    # take the cheaper and less exact `preview`.
+    block: int | None = None
+    preview: Reader | None = None
     clock: Clock = field(default_factory=Clock)
     # Rows of (start, stop): samples that hold no signal, of which a join has none...
     gaps: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))

@@ -4,10 +4,12 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from itertools import chain, compress, filterfalse
 from numbers import Real
 from pathlib import Path
+from typing import TypeAlias
 from zipfile import BadZipFile
 
 import numpy as np
@@ -20,7 +22,7 @@ from ._logs import is_presentation, table_lines
 
 FilePath = str | os.PathLike[str]
 Cells = list[str]  # a column's text, with "" where it is missing
-Column = np.ndarray | ExtensionArray
+Column: TypeAlias = np.ndarray | ExtensionArray
 
 TRUTH = {"true": True, "false": False}
 
@@ -44,7 +46,7 @@ def column_name(name: object) -> str:
 
 def as_text(cell: object) -> str:
     """A cell as a user would write it: 7.0 is "7", and the bytes that HDF5 gives are decoded."""
-    if isinstance(cell, float | np.floating) and cell % 1 == 0 and abs(cell) < 1e16:
+    if isinstance(cell, float | np.floating) and float(cell).is_integer() and -1e16 < cell < 1e16:
         return str(int(cell))
     return cell.decode() if isinstance(cell, bytes) else str(cell)
 
@@ -155,13 +157,15 @@ def _read_sheet(path: Path, key: str, sheet: str | None) -> pd.DataFrame:
 def _read_text(path: Path, key: str, encoding: str | None) -> tuple[pd.DataFrame, str]:
     """The text under the header that holds `key`, and the separator."""
     encodings = _ENCODINGS if encoding is None else [encoding.replace("-sig", "")]
-    decoded = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=np.inf).best()
+    possible = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=np.inf)
+    # Almost any bytes are valid cp1252, and in a short table they may even look likelier.
+    decoded = min(possible, key=lambda match: match.encoding == "cp1252", default=None)
     if decoded is None:
         raise ValueError(
             f"{path} is not text in {' or '.join(encodings)}. Save it as CSV in UTF-8, or read it "
             "with skecog.io.read_events(path, encoding=...)."
         )
-    lines = table_lines(str(decoded))
+    lines = table_lines(unicodedata.normalize("NFC", str(decoded)))  # one id, however it was typed
     start, separator = _find_header(lines, key, path)
     try:
         cells = pd.read_csv(

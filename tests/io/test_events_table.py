@@ -87,6 +87,11 @@ def test_the_usual_encodings_need_no_option(tmp_path, encoding):
     assert read_events(tmp_path / "events.csv")["id"].tolist() == ["caf\u00e9", "Stra\u00dfe"]
 
 
+def test_utf8_is_never_taken_for_another_encoding(read):
+    table = read("onset\tid\n\u221210.5\tcaf\u00e9\n\u22122.5\tcafe\u0301\n")
+    assert table.to_dict("list") == {"onset": [-10.5, -2.5], "id": ["caf\u00e9"] * 2}
+
+
 def test_another_encoding_can_be_given(read):
     assert read("onset,id\n1,\u732b\n", encoding="shift_jis")["id"].item() == "\u732b"
 

@@ -288,7 +288,8 @@ def test_a_killed_read_leaves_nothing_for_good(tmp_path):
     script = f"""
 import os, mne, numpy as np, skecog as se
 raw = mne.io.RawArray(np.zeros((2, 1000)), mne.create_info(2, 100.0, "seeg"))
-raw.get_data = lambda *span: os._exit(9)
+read = raw.get_data
+raw.get_data = lambda *span: os._exit(9) if os.listdir({str(tmp_path)!r}) else read(*span)
 se.io.read_recording(raw, [5], memmap={str(path)!r})
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
