@@ -25,8 +25,9 @@ from ._labels import (
     lone_classes,
     membership,
     n_rows,
+    ranks_within,
 )
-from ._repeats import content_groups, find_copies, holds_codes, sketch
+from ._repeats import content_groups, find_copies, sketch
 
 _SMALLEST_STRATUM = 8  # units; rarer repeat counts and sets of runs are pooled
 _DEPENDENT, _RESOLVED = 3.0, 2.0  # z-scores of serial dependence that start and end refinement
@@ -109,7 +110,8 @@ class Exchangeability:
             Only the coordinates ``stimulus``, ``subject``, ``run`` and ``onset`` are read.
         shown : array-like of shape (n_trials, ...), or a mapping of them, optional
             What will be permuted: each trial's class label, value, features or image. A mapping
-            holds several layers' features.
+            holds several layers' features, and may hold the images too, in which near copies
+            are found more surely.
         index : ndarray of int of shape (n_trials,), optional
             Each trial's row of `shown`, if that holds features with one row for each stimulus.
         groups : array-like of shape (n_trials,), optional
@@ -140,14 +142,15 @@ class Exchangeability:
 
         classes = _find_classes(layers[0], n) if index is None else None
         if classes is not None and known_runs is not None and is_constant(classes, runs):
-            units = _blocks_as_units(runs, stimuli, classes)
-            return cls(units, membership(units, subjects))
-        points = _describe(layers, classes)
-        if points is not None and index is not None:
-            points = points[index]
+            units, notes = _blocks_as_units(runs, stimuli, classes)
+            return cls(units, membership(units, subjects), notes)
         is_label = classes is not None or _is_vector(layers[0])
-        if not (points is None or is_label or groups is not None or all(map(holds_codes, layers))):
-            stimuli = pd.factorize(find_copies(points, stimuli))[0]
+        sketches, named = [], stimuli
+        for layer in layers:
+            if (points := _describe(layer, classes)) is not None:
+                sketches.append(points if index is None else points[index])
+                if groups is None and not is_label:
+                    stimuli = link(stimuli, find_copies(layer, sketches[-1], named))
 
         strata, sizes = _strata(stimuli, subjects, runs, pool=blocks is None), np.bincount(stimuli)
         if is_label and index is None and not is_constant(content_groups(layers[0]), stimuli):
@@ -155,9 +158,9 @@ class Exchangeability:
         elif match_repeats:
             strata = cross(strata, _pool_counts(sizes, strata))
         exchange = cls(stimuli, strata)
-        if points is None or (onsets is None and known_runs is None):
+        if not sketches or (onsets is None and known_runs is None):
             return exchange
-        return exchange._respect_time(points, classes, subjects, runs, onsets)
+        return exchange._respect_time(_join(sketches), classes, subjects, runs, onsets)
 
     def draw_units(self, rng: np.random.Generator) -> np.ndarray:
         """Draw one permutation of the units.
@@ -193,9 +196,8 @@ class Exchangeability:
         """
         sizes = np.bincount(self.units)
         starts, order = np.cumsum(sizes) - sizes, np.argsort(self.units, kind="stable")
-        repeat = np.argsort(order) - starts[self.units]
         donor = self.draw_units(rng)[self.units]
-        return order[starts[donor] + repeat % sizes[donor]]
+        return order[starts[donor] + ranks_within(self.units) % sizes[donor]]
 
     def check_something_moves(self, shown: Any) -> None:
         """Raise a ValueError if no permutation would change the labels or features.
@@ -236,9 +238,9 @@ class Exchangeability:
         if changes > 0.6 * (1 - np.square(np.bincount(classes) / len(classes)).sum()):
             # Labels change nearly as often as by chance, so it is their proportions that drift.
             return self._refine(points, order, np.argsort(order)[:, None].astype(float))
-        units = _blocks_as_units(_stretches(classes, runs, order), self.units, classes)
+        units, notes = _blocks_as_units(_stretches(classes, runs, order), self.units, classes)
         # A run that is a single block can trade only with other such runs.
-        return type(self)(units, _strata(units, subjects, runs, pool=True, smallest=2))
+        return type(self)(units, _strata(units, subjects, runs, pool=True, smallest=2), notes)
 
     def _serial_dependence(self, points: np.ndarray, order: np.ndarray) -> float:
         """How much more alike neighbours in time are than in the permutations, as a z-score."""
@@ -285,17 +287,21 @@ def _find_classes(shown: Any, n: int) -> np.ndarray | None:
     return classes
 
 
-def _describe(layers: list[Any], classes: np.ndarray | None) -> np.ndarray | None:
-    """A few centred columns in which trials that showed like things lie close together."""
+def _describe(shown: Any, classes: np.ndarray | None) -> np.ndarray | None:
+    """A few columns in which trials that showed like things lie close together."""
     if classes is not None:
-        layers = [np.eye(64)[classes % 64, : classes.max() + 1]]
-    elif layers[0] is None:
+        return np.eye(64)[classes % 64, : classes.max() + 1]
+    if shown is None:
         return None
-    numeric = (np.reshape(np.asarray(x), (-1, 1)) if _is_vector(x) else x for x in layers)
-    parts = [part - part.mean(axis=0) for part in map(sketch, numeric) if part is not None]
-    if len(parts) < 2:
-        return parts[0] if parts else None
+    return sketch(np.reshape(np.asarray(shown), (-1, 1)) if _is_vector(shown) else shown)
+
+
+def _join(sketches: list[np.ndarray]) -> np.ndarray:
+    """One centred sketch, in which each of several has the same weight."""
+    parts = [part - part.mean(axis=0) for part in sketches]
     joined = np.hstack([part / (np.linalg.norm(part) or 1) for part in parts])
+    if joined.shape[1] <= 64:
+        return joined
     return joined @ np.random.default_rng(0).standard_normal((joined.shape[1], 64))
 
 
@@ -345,8 +351,16 @@ def _stretches(classes: np.ndarray, runs: np.ndarray, order: np.ndarray) -> np.n
     return np.concatenate(pieces)[np.argsort(order)]
 
 
-def _blocks_as_units(blocks: np.ndarray, stimuli: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _blocks_as_units(
+    blocks: np.ndarray, stimuli: np.ndarray, classes: np.ndarray
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """Blocks, joined where they share stimuli unless that makes each class a single unit."""
     joined = link(blocks, stimuli)
-    usable = is_constant(classes, joined) and not lone_classes(classes, joined).all()
-    return joined if usable else blocks
+    if is_constant(classes, joined) and not lone_classes(classes, joined).all():
+        return joined, ()
+    if not is_constant(classes, stimuli) or lone_classes(classes, stimuli).all():
+        return blocks, ()
+    return blocks, (
+        "The blocks of a class show the same stimuli again, so the test is of whether these "
+        "stimuli differ. It does not show that other stimuli of their classes would.",
+    )

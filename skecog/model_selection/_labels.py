@@ -103,13 +103,20 @@ def pair_counts(units: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.nd
 def membership(units: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """For each unit, a code of the set of `codes` (subjects, say) that its trials have."""
     units, codes, _ = pair_counts(units, codes)
-    sets = np.split(codes, first_trials(units)[1:])
-    return pd.factorize(np.array([found.tobytes() for found in sets], dtype=object))[0]
+    # Sums of random 64-bit words, which wrap around, are equal only for equal sets.
+    words = np.random.default_rng(0).integers(2**64, size=codes.max() + 1, dtype=np.uint64)
+    return pd.factorize(np.add.reduceat(words[codes], first_trials(units)))[0]
 
 
 def first_trials(units: np.ndarray) -> np.ndarray:
     """The first trial of each unit."""
     return np.unique(units, return_index=True)[1]
+
+
+def ranks_within(units: np.ndarray) -> np.ndarray:
+    """For each trial, how many earlier trials its unit has."""
+    sizes = np.bincount(units)
+    return np.argsort(np.argsort(units, kind="stable")) - (np.cumsum(sizes) - sizes)[units]
 
 
 def is_constant(codes: np.ndarray, units: np.ndarray) -> bool:

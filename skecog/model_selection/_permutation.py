@@ -4,7 +4,7 @@ import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -12,16 +12,19 @@ from joblib import parallel_config
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import check_cv, cross_val_score
-from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils import _safe_indexing, check_random_state, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._arrays import group_means
 from .._parallel import on_cluster, receive, share
 from .._parameters import count
 from ..trials import unwrap
 from ._exchange import Exchangeability
 from ._labels import find_classes, find_codes, is_constant, lone_classes, n_rows
-from ._repeats import content_groups
+from ._repeats import content_groups, sketch
 from ._splits import RunKFold, StimulusKFold
+
+Move = Literal["permute X", "permute y", "flip y"]
 
 
 def stimulus_permutation_test_score(
@@ -92,6 +95,17 @@ def stimulus_permutation_test_score(
     pvalue : float
         At best ``1 / (1 + n_permutations)``.
 
+    Notes
+    -----
+    A permutation tests independence, which fails if an encoder's responses are merely noisier for
+    some kinds of image. Where the spread of the responses grows with that of the features, the
+    images therefore stay in place, and the responses to a random half of them are mirrored about
+    their mean. That wild bootstrap [1]_ keeps each image's noise and removes any tuning.
+
+    References
+    ----------
+    .. [1] Wu (1986). Jackknife, bootstrap and other resampling methods in regression analysis.
+
     Examples
     --------
     >>> import numpy as np
@@ -114,9 +128,9 @@ def stimulus_permutation_test_score(
     cv = check_cv(cv)
     ids = (params or {}).get("groups") if groups is None else groups  # as metadata routing has it
     next(iter(cv.split(X, y, ids)))  # the splitter's own complaints are the clearer ones
-    exchange, moves_X = _plan(estimator, X, y, ids, blocks, isinstance(cv, RunKFold), match_repeats)
+    exchange, move = _plan(estimator, X, y, ids, blocks, isinstance(cv, RunKFold), match_repeats)
     options = {"cv": cv, "scoring": scoring, "groups": groups, "params": params}
-    test = share(_Test(estimator, X, y, exchange, moves_X, options))
+    test = share(_Test(estimator, X, y, exchange, move, options))
 
     seeds = check_random_state(random_state).randint(2**31, size=n_permutations)
     run = Parallel(n_jobs=n_jobs, verbose=verbose)
@@ -140,8 +154,8 @@ def _plan(
     blocks: ArrayLike | None,
     by_run: bool,
     match_repeats: bool,
-) -> tuple[Exchangeability, bool]:
-    """What may be exchanged, and whether `X` moves or `y`. With `by_run`, groups are runs."""
+) -> tuple[Exchangeability, Move]:
+    """What may be exchanged, and how the data are changed. With `by_run`, groups are runs."""
     runs, groups = (groups, None) if by_run else (None, groups)
     stimuli = find_codes("stimulus", X, y, groups)
     moves_X = not is_classifier(estimator) and _is_encoder(X, y, stimuli)
@@ -165,13 +179,33 @@ def _plan(
     exchange.check_something_moves(shown)
     for note in exchange.notes:
         warnings.warn(note, stacklevel=3)
-    return exchange, moves_X
+    if not moves_X:
+        return exchange, "permute y"
+    may_flip = not get_tags(estimator).target_tags.positive_only
+    return exchange, "flip y" if may_flip and _noise_follows(X, y, exchange) else "permute X"
+
+
+def _noise_follows(X: Any, y: Any, exchange: Exchangeability) -> bool:
+    """Whether the responses to unusual images vary more than those to others of their stratum.
+
+    A score's variance depends on the products of those sizes, which a permutation would change.
+    """
+    sizes = []
+    for values in X, np.reshape(np.asarray(y), (n_rows(y), -1)):
+        if (points := sketch(values)) is None:
+            return False
+        means = group_means(points, exchange.units)
+        size = np.square(means - group_means(means, exchange.strata)[exchange.strata]).sum(axis=1)
+        sizes.append(size / (size.mean() or 1))
+    chance = group_means(sizes[0], exchange.strata) * group_means(sizes[1], exchange.strata)
+    return bool(np.mean(sizes[0] * sizes[1]) > 1.1 * chance[exchange.strata].mean())
 
 
 def _is_encoder(X: Any, y: Any, stimuli: np.ndarray | None) -> bool:
     """Whether `X` describes the stimuli and `y` holds the responses."""
     if stimuli is None or stimuli.max() + 1 == len(stimuli):
-        return isinstance(y, xr.DataArray) and not isinstance(X, xr.DataArray)
+        is_signal = ["channel" in getattr(array, "dims", ()) for array in (X, y)]
+        return is_signal == [False, True]
     return is_constant(content_groups(X), stimuli) and not is_constant(content_groups(y), stimuli)
 
 
@@ -183,7 +217,7 @@ class _Test:
     X: Any
     y: Any
     exchange: Exchangeability
-    moves_X: bool
+    move: Move
     options: dict[str, Any]  # for cross_val_score
 
 
@@ -191,11 +225,25 @@ def _score(shared: Any, seed: int | None) -> float:
     test: _Test = receive(shared)
     X, y = test.X, test.y
     if seed is not None:
-        donors = test.exchange.draw(np.random.default_rng(seed))
-        X, y = (_move(X, donors), y) if test.moves_X else (X, _move(y, donors))
+        rng = np.random.default_rng(seed)
+        if test.move == "permute X":
+            X = _move(X, test.exchange.draw(rng))
+        elif test.move == "permute y":
+            y = _move(y, test.exchange.draw(rng))
+        else:
+            y = _flip(y, test.exchange, rng)
     # On a cluster the folds would become tasks, each of which would send the data again.
     with parallel_config(backend="sequential") if on_cluster() else nullcontext():
         return cross_val_score(test.estimator, X, y, error_score="raise", **test.options).mean()
+
+
+def _flip(y: Any, exchange: Exchangeability, rng: np.random.Generator) -> Any:
+    """Mirror the responses to a random half of the stimuli about their stratum's mean."""
+    values, strata = np.asarray(y, dtype=float), exchange.strata[exchange.units]
+    mirrored = 2 * group_means(values, strata)[strata] - values
+    chosen = (rng.random(len(exchange.strata)) < 0.5)[exchange.units]
+    flipped = np.where(chosen, mirrored.T, values.T).T
+    return y.copy(data=flipped, deep=False) if isinstance(y, xr.DataArray) else flipped
 
 
 def _move(array: Any, donors: np.ndarray) -> Any:

@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.stats import false_discovery_control
 
 from ..images import Images, read_images
 from ..trials import unwrap
@@ -32,6 +33,8 @@ _SKETCH = 64  # columns to which wider rows are projected
 _THUMBNAIL = (32, 32)
 _ROUNDING = 1e-4  # of the typical distance; float32 network outputs vary by about 1e-6
 _NEIGHBOURS = 10  # the neighbour that sets the local scale, and so the most near copies of an image
+_FALSE_PAIRS = 1e-3  # the false discovery rate among near copies
+_SAME_PICTURE = 1 / 3  # of the local scale: pictures this close are copies, whatever chance says
 _LEAF = 4096  # rows that are compared with each other at once
 
 _refusing = ContextVar("refusing", default=False)
@@ -68,10 +71,11 @@ def repeat_groups(*arrays: Any, groups: ArrayLike | None = None) -> np.ndarray:
     feature spaces and far apart in others. A neighbour at distance ``d`` is a near copy if chance
     would hardly put one so close. Among points that fill ``m`` dimensions, a share ``(d / D)**m``
     of those within ``D`` lie within ``d``. ``D`` is the distance to the tenth neighbour, and ``m``
-    is estimated from how much farther the twentieth lies [2]_. The bar is set so that one data
-    set in a thousand has a false pair, and ``d`` must be under ``D / 2`` in any case. Up to ten
-    near copies of an image are found, and any number of equal ones. Crops and mirror images are
-    different images.
+    is estimated from how much farther the twentieth lies [2]_. Pairs are accepted at a
+    false discovery rate of 0.001, and only if ``d`` is under ``D / 2``. For pixels, ``D / 3`` is
+    always close enough. Up to ten near copies of an image are found, and any number of equal ones.
+    Crops and mirror images are different images. Pass the images themselves where you can, since a
+    deep layer may change as much with heavy compression as it does between two images.
 
     More than 4,096 distinct rows are searched in random projection trees [3]_, so time and memory
     grow about linearly. Where trials have ids, rows are not compared if they differ between the
@@ -100,7 +104,7 @@ def repeat_groups(*arrays: Any, groups: ArrayLike | None = None) -> np.ndarray:
     labels = stimuli = pd.factorize(np.where(labels < 0, n + np.arange(n), labels))[0]
     for place, array in enumerate(arrays):
         is_signal = not {"time", "freq", "window"}.isdisjoint(getattr(array, "dims", ()))
-        if ids is not None and (is_signal or holds_codes(array)):
+        if ids is not None and is_signal:
             continue
         if place and getattr(array, "ndim", 0) == 2:
             if "channel" in getattr(array, "dims", ()):
@@ -109,22 +113,28 @@ def repeat_groups(*arrays: Any, groups: ArrayLike | None = None) -> np.ndarray:
             array = np.asarray(array)[:, :: max(array.shape[1] // 256, 1)]
         points = sketch(array, _DISTINCTIVE if place and ids is None else 1)
         if points is not None:
-            labels = link(labels, find_copies(points, None if ids is None else stimuli))
+            labels = link(labels, find_copies(array, points, None if ids is None else stimuli))
     return pd.factorize(labels)[0]
 
 
-def find_copies(points: np.ndarray, stimuli: np.ndarray | None) -> np.ndarray:
-    """Codes that join the rows of a `sketch` which are equal, nearly equal, or of one stimulus."""
+def find_copies(array: Any, points: np.ndarray, stimuli: np.ndarray | None) -> np.ndarray:
+    """Codes that join rows which are equal, nearly equal or of one stimulus, given their sketch."""
     equal = _equal_rows(points)
     if stimuli is not None:
         are_categories = 4 * (equal.max() + 1) <= stimuli.max() + 1
-        if are_categories or points.shape[1] < 3 or not is_constant(equal, stimuli):
+        if (
+            are_categories
+            or _holds_codes(array)
+            or points.shape[1] < 3
+            or not is_constant(equal, stimuli)
+        ):
             return stimuli
-    copies = _near_copies(points[first_trials(equal)])[equal]
+    is_table = getattr(array, "ndim", 0) == 2 or points.shape[1] < _SKETCH
+    copies = _near_copies(points[first_trials(equal)], 0 if is_table else _SAME_PICTURE)[equal]
     return copies if stimuli is None else link(stimuli, copies)
 
 
-def holds_codes(array: Any) -> bool:
+def _holds_codes(array: Any) -> bool:
     """Whether a table holds only a few distinct values, as one-hot categories do."""
     return getattr(array, "ndim", 0) == 2 and len(pd.unique(np.ravel(array[:32]))) <= 8
 
@@ -197,7 +207,7 @@ def _equal_rows(points: np.ndarray) -> np.ndarray:
     return _components(np.concatenate(pairs, axis=1), len(points))
 
 
-def _near_copies(points: np.ndarray) -> np.ndarray:
+def _near_copies(points: np.ndarray, always: float) -> np.ndarray:
     """Codes that join distinct rows which are far closer than chance (see `repeat_groups`)."""
     n, width = points.shape
     k = min(_NEIGHBOURS, (n - 1) // 2)
@@ -206,23 +216,29 @@ def _near_copies(points: np.ndarray) -> np.ndarray:
     rng, pairs = np.random.default_rng(0), []
     for _ in range(1 if n <= _LEAF else 2):  # a second tree finds the pairs that the first parted
         for rows in _leaves(points, np.arange(n), rng):
-            pairs.append(rows[_close_pairs(points[rows], k, 1e-3 / (n * k))])
+            pairs.append(rows[_close_pairs(points[rows], k, always)])
     return _components(np.concatenate(pairs, axis=1), n)
 
 
-def _close_pairs(points: np.ndarray, k: int, chance: float) -> np.ndarray:
-    """The pairs (2, n_pairs) that are so close that each neighbour has this `chance` to be."""
+def _close_pairs(points: np.ndarray, k: int, always: float) -> np.ndarray:
+    """Pairs (2, n_pairs) closer than chance, or than `always` times the k-th neighbour."""
     sample = np.arange(0, len(points), max(len(points) // 128, 1))
     ranked = np.sort(_squared_distances(points, sample), axis=1).clip(min=1e-24)
     growth = np.median(np.log(ranked[:, 2 * k - 1] / ranked[:, k - 1])) / 2
     dimension = np.log(2) / max(growth, np.log(2) / points.shape[1])
-    bar = min(chance ** (1 / dimension), 0.5) ** 2
+    # Ratios of squared distances from here on. This is the loosest that any pair could be allowed.
+    loosest = max(min((_FALSE_PAIRS / k) ** (1 / dimension), 0.5), always) ** 2
     # Single precision is enough to find the few rows whose nearest neighbour stands out.
     rough = _squared_distances(points.astype(np.float32), np.arange(len(points)))
-    reach = rough.min(axis=1, keepdims=True) / np.float32(bar)
+    reach = rough.min(axis=1, keepdims=True) / np.float32(loosest)
     suspects = np.flatnonzero((rough < reach).sum(axis=1, dtype=np.int32) < k)
-    exact = _squared_distances(points, suspects)
-    row, other = np.nonzero(exact < bar * np.partition(exact, k - 1, axis=1)[:, [k - 1]])
+    ratios = _squared_distances(points, suspects).clip(min=1e-24)
+    ratios /= np.partition(ratios, k - 1, axis=1)[:, [k - 1]]
+    p_values = np.ones(len(points))
+    p_values[suspects] = (k * ratios.min(axis=1) ** (dimension / 2)).clip(max=1)
+    share = np.mean(false_discovery_control(p_values) <= _FALSE_PAIRS)
+    bar = max((share * _FALSE_PAIRS / k) ** (2 / dimension), always**2)
+    row, other = np.nonzero(ratios < min(bar, loosest))
     return np.array([suspects[row], other])
 
 

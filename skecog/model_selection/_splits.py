@@ -27,6 +27,7 @@ from ._labels import (
     membership,
     one_stimulus_per_class,
     pair_counts,
+    ranks_within,
 )
 from ._repeats import repeat_groups
 
@@ -482,7 +483,9 @@ def _deal_stimuli(
     if groups is None:
         # Ids keep their sorted order, on which the folds depend unless they are shuffled.
         copies = repeat_groups(X, y)
-        stimuli = encode(pd.Series(stimuli).groupby(copies).transform("min"), len(copies), "ids")
+        lowest = np.full(copies.max() + 1, len(copies))
+        np.minimum.at(lowest, copies, stimuli)
+        stimuli = np.unique(lowest[copies], return_inverse=True)[1]
     classes = find_classes(y, len(stimuli)) if stratify else None
     if classes is not None:
         _check_classes(np.ravel(y), classes, stimuli)
@@ -549,5 +552,5 @@ def _turns(n: int, shares: np.ndarray) -> np.ndarray:
 
 def _interleave(rows: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     """Order `rows` so that any first few hold each kind of trial in about its share."""
-    own = pd.Series(rows).groupby(kinds[rows])
-    return rows[np.argsort((own.cumcount() / own.transform("size")).to_numpy(), kind="stable")]
+    kinds = kinds[rows]
+    return rows[np.argsort(ranks_within(kinds) / np.bincount(kinds)[kinds], kind="stable")]

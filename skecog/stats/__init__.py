@@ -4,8 +4,10 @@ from ._ceiling import noise_ceiling, stimulus_ids
 from ._clusters import Clusters, cluster_test, find_clusters
 from ._correction import fdr_p_values, max_p_values
 from ._correlation import Observed, inverse_length
+from ._latency import latency
 from ._null import CorrelationNull, CorrelationTest, Permutations, SignFlips
-from ._sites import latency, region_table, responsive, selective
+from ._responses import responsive, selective
+from ._sites import region_table
 
 __all__ = [
     "Clusters",

@@ -18,6 +18,7 @@ from scipy import fft, stats
 from .._arrays import group_means
 from ..model_selection import Exchangeability
 from ..trials import trial_coord
+from ._null import SignFlips
 
 _FEWEST_STIMULI = 20  # with fewer, a test across stimuli has hardly any power
 
@@ -103,9 +104,7 @@ def independent_units(trials: xr.DataArray) -> np.ndarray:
 
 def draw_signs(n_units: int, n_permutations: int, rng: np.random.Generator) -> np.ndarray:
     """Random signs of shape (1 + n_permutations, unit). The first row is the data as observed."""
-    signs = rng.choice(np.array([-1, 1], np.float32), (1 + n_permutations, n_units))
-    signs[0] = 1
-    return signs
+    return np.vstack([np.ones(n_units, np.float32), SignFlips(n_units, n_permutations, rng).signs])
 
 
 def drift_factors(trials: xr.DataArray, levels: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -1,18 +1,21 @@
 """A quick form of benchmarks/calibration.py."""
 
-import numpy as np
 import pytest
 from scipy import stats
 
 from benchmarks import calibration
 
-N_SETS = 16
+CASES = [
+    (name, design)
+    for name, (_, designs) in calibration.TESTS.items()
+    for design in designs
+    if not design.__name__.startswith("real")
+    and (name != "decoder" or design is calibration.labels_in_blocks)
+]
 
 
-@pytest.mark.parametrize("design", ["repeated_stimuli", "drift", "unequal_proportions"])
-def test_false_positives_are_rare_where_scikit_learns_are_common(design):
-    design = getattr(calibration, design)
-    found = [calibration.permutation_tests(design, seed, 19) for seed in range(N_SETS)]
-    ours, theirs = np.sum(found, axis=0)
-    assert ours <= stats.binom.ppf(0.99, N_SETS, 0.05)
-    assert theirs > N_SETS / 2
+@pytest.mark.parametrize(("name", "design"), CASES)
+def test_false_positives_are_rare_and_effects_are_found(name, design):
+    test, n_sets = calibration.TESTS[name][0], 12 if name.endswith("coder") else 30
+    assert calibration.detections(test, design, 0, n_sets) <= stats.binom.ppf(0.999, n_sets, 0.05)
+    assert calibration.detections(test, design, 2, 3) >= 2

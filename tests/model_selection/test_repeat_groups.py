@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from skecog import as_trials
-from skecog.model_selection import repeat_groups, validation_split
+from skecog import StimulusKFold, as_trials
+from skecog.datasets import make_visual_ecog
+from skecog.images import load_images
+from skecog.model_selection import inner_folds, repeat_groups, validation_split
 
 RNG = np.random.default_rng(0)
 DISTINCT = {
@@ -101,3 +103,43 @@ def test_validation_where_classes_are_single_stimuli():
     for seed in range(10):
         assert 0 in validation_split(np.eye(60), y, stratify=True, random_state=seed)[0]
     assert [len(part) for part in validation_split(np.ones((5, 3)))] == [5, 0]
+
+
+def test_jpeg_copies_are_joined_in_pixels_and_across_ids(tmp_path):
+    images = make_visual_ecog(40, 1, grids=(1, 1), sfreq=200, random_state=0).images
+    paths = [tmp_path / f"{i}.{'png' if i < 40 else 'jpg'}" for i in range(50)]
+    for i, path in enumerate(paths):
+        Image.fromarray(images[i % 40]).save(path, quality=60)
+    expected, trials = np.arange(50) % 40, as_trials(np.eye(50), stimulus=np.arange(50))
+    np.testing.assert_array_equal(repeat_groups(paths), expected)
+    np.testing.assert_array_equal(repeat_groups(trials, load_images(paths)), expected)
+    for train, test in StimulusKFold(3).split(paths, trials):
+        assert not set(expected[train]) & set(expected[test])
+
+
+@pytest.mark.parametrize(("n", "width"), [(40, 10), (300, 2000), (2500, 30)])
+def test_near_copies_of_features_are_joined(n, width):
+    rng = np.random.default_rng(0)
+    rows = np.tile(rng.normal(size=(n, width)), (2, 1)) + 0.03 * rng.normal(size=(2 * n, width))
+    found = repeat_groups(rows)
+    np.testing.assert_array_equal(found[:n], np.arange(n))
+    assert (found[n:] == found[:n]).mean() > 0.995
+
+
+@given(st.integers(2, 6), st.integers(1, 8), st.integers(4, 40), st.booleans())
+def test_inner_folds_never_part_a_stimulus(n_splits, n_runs, n_stimuli, complete):
+    ids = np.random.default_rng(0).permutation(np.arange(48) % n_stimuli)
+    runs = np.arange(48) * n_runs // 48
+    folds = inner_folds(ids, groups=ids, runs=runs, n_splits=n_splits, complete=complete)
+    validated = np.bincount(np.concatenate([valid for _, valid in folds]), minlength=48)
+    assert validated.max() == 1
+    assert validated.all() or not complete
+    assert not any(set(ids[train]) & set(ids[valid]) for train, valid in folds)
+
+
+def test_a_subject_with_few_runs_is_on_both_sides():
+    subject, run = np.repeat(["a", "b"], [100, 20]), np.arange(120) // 20
+    X = as_trials(np.zeros((120, 1)), stimulus=np.arange(120), subject=subject, run=run)
+    for train, valid in [*inner_folds(X), validation_split(X)]:
+        assert set(subject[train]) == set(subject[valid]) == {"a", "b"}
+        assert set(run[train]) & set(run[valid]) == {5}

@@ -6,7 +6,12 @@ import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV, cross_val_score, permutation_test_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    cross_val_score,
+    learning_curve,
+    permutation_test_score,
+)
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -116,3 +121,11 @@ def test_stretches_follow_onsets_and_keep_the_gap(gap, n_splits):
     for train, test in RunKFold(n_splits, gap=gap).split(labelled(40, onset=onset)):
         assert np.ptp(onset[test]) == len(test) - 1
         assert np.abs(onset[train, None] - onset[test]).min() == gap + 1
+
+
+@pytest.mark.parametrize("cv", [StimulusKFold(2), RunKFold(2, gap=0)])
+def test_learning_curves_take_trials_of_every_subject(cv):
+    subject = np.repeat([0, 1, 2], [80, 40, 40])
+    X = as_trials(subject[:, None], stimulus=np.arange(160), subject=subject)
+    options = {"cv": cv, "train_sizes": [8, 40], "scoring": lambda _, X, y: len(np.unique(X))}
+    assert (learning_curve(Ridge(), X, np.arange(160) / 7, **options)[1] == 3).all()

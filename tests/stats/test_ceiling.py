@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from benchmarks import calibration
 from skecog import as_trials, average_repeats
 from skecog.datasets import fetch_macaque_v4
 from skecog.stats import noise_ceiling
@@ -49,3 +50,11 @@ def test_v4_units_are_reliable(data_dir):
     ceiling = noise_ceiling(data.responses)
     assert 0.65 < ceiling.min() < 0.75
     assert 0.95 < ceiling.max() < 0.99
+
+
+@pytest.mark.parametrize("design", calibration.CEILINGS)
+def test_runs_and_drift_are_neither_signal_nor_noise(design):
+    rng = np.random.default_rng(0)
+    found, true = np.mean([calibration.ceiling(rng, design, 0.7) for _ in range(5)], axis=0)
+    assert found == pytest.approx(true, abs=0.025)
+    assert np.mean([calibration.ceiling(rng, design, 0)[0] for _ in range(5)]) < 0.3
