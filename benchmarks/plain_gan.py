@@ -39,15 +39,6 @@ def generate(generator: nn.Module, signals: Tensor) -> Tensor:
     return (generator.last(maps).tanh() + 1) / 2
 
 
-def correct(generator: nn.Module, codes: Tensor) -> Tensor:
-    """The default generator, from an image's principal components."""
-    change = (codes @ generator.components).view(-1, *generator.mean_image.shape)
-    start, change = (x.permute(0, 3, 1, 2) for x in (change + generator.mean_image, change))
-    both = torch.cat([start - 0.5, change], 1)
-    drawn = decode(generator.decoder, generator.encoder(codes))
-    return start + generator.last(torch.cat([both, generator.local(4 * both).relu(), drawn / 4], 1))
-
-
 def discriminate(discriminator: nn.Module, x: Tensor, signals: Tensor) -> Tensor:
     x = discriminator.first(x)
     for block in discriminator.blocks:

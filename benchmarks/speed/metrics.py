@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import scipy.linalg
 from scipy.ndimage import gaussian_filter
-from scipy.stats import pearsonr
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
-from sklearn.linear_model import LinearRegression, RidgeCV
-from sklearn.metrics import top_k_accuracy_score
+from skimage.metrics import structural_similarity
+from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import skecog as se
 from skecog import metrics
 from skecog.metrics._fid import frechet_distance
 
@@ -47,10 +43,6 @@ def standardised(images: np.ndarray) -> np.ndarray:
 def numpy_psnr(shown: np.ndarray, made: np.ndarray) -> float:
     errors = flat(shown) - made.reshape(len(made), -1)
     return np.mean(10 * np.log10(white(shown) ** 2 * errors.shape[1] / np.vecdot(errors, errors)))
-
-
-def skimage_psnr(shown: np.ndarray, made: np.ndarray) -> float:
-    return np.mean(list(map(partial(peak_signal_noise_ratio, data_range=white(made)), shown, made)))
 
 
 def skimage_ssim(shown: np.ndarray, made: np.ndarray) -> float:
@@ -86,44 +78,13 @@ def correlations(shown: np.ndarray, made: np.ndarray) -> tuple[np.ndarray, np.nd
     return standardised(made) @ standardised(shown[distinct]).T, truth
 
 
-def numpy_read(made: np.ndarray) -> np.ndarray:
-    if made.dtype == np.uint8:
-        return made / np.float32(255)
-    return made.clip(0, 1, out=np.empty(made.shape, np.float32))
-
-
-def image_rows(n: int, side: int, dtype: str) -> Iterator[Case]:
-    pair, data = pictures(n, side, dtype), f"{n} images of {side} x {side} x 3, {dtype}"
-    scipy_r = lambda *pair: pearsonr(*map(flat, pair), axis=1).statistic.mean()  # noqa: E731
-    table = [
-        (metrics.psnr, "scikit-image", skimage_psnr),
-        (metrics.psnr, "NumPy", numpy_psnr),
-        (metrics.ssim, "scikit-image", skimage_ssim),
-        (metrics.pixel_correlation, "SciPy", scipy_r),
-        (metrics.pixel_correlation, "NumPy", numpy_r),
-    ]
-    for metric, name, peer in table:
-        title = f"{metric.__name__}, beside {name}"
-        yield Case(title, data, partial(metric, *pair), {name: partial(peer, *pair)})
-    ours = partial(metrics.read_reconstructions, pair[1])
-    yield Case("read_reconstructions", data, ours, {"NumPy": partial(numpy_read, pair[1])})
-    if n > 1:
-        ours = partial(metrics.pairwise_identification, *pair)
-        peer = {"NumPy": lambda: numpy_pairwise(*correlations(*pair))}
-        yield Case("pairwise_identification", data, ours, peer)
-        peer = {"NumPy": lambda: numpy_top_k(*correlations(*pair))}
-        yield Case("top_k_retrieval", data, partial(metrics.top_k_retrieval, *pair, 5), peer)
-
-
-def top_k_row(n: int, dtype: str) -> Case:
-    truth = np.arange(n)
-    scores = (np.random.default_rng(0).normal(size=(n, n)) + 2 * np.eye(n)).astype(dtype)
-    peers = {
-        "NumPy": partial(numpy_top_k, scores, truth),
-        "scikit-learn": partial(top_k_accuracy_score, truth, scores, k=5),
-    }
-    ours = partial(metrics.top_k_accuracy, scores, truth, 5)
-    return Case("top_k_accuracy", f"{n} x {n} scores, {dtype}", ours, peers)
+def image_rows(n: int, side: int) -> Iterator[Case]:
+    pair, data = pictures(n, side, "float32"), f"{n} images of {side} x {side} x 3"
+    peer = {"scikit-image": partial(skimage_ssim, *pair)}
+    yield Case("ssim", data, partial(metrics.ssim, *pair), peer)
+    ours = partial(metrics.pairwise_identification, *pair)
+    peer = {"NumPy, float32": lambda: numpy_pairwise(*correlations(*pair))}
+    yield Case("pairwise_identification", data, ours, peer)
 
 
 def plain_table(made, X_train, y_train, X_test, y_test) -> list[list[float]]:
@@ -143,20 +104,10 @@ def model_rows(n: int) -> Iterator[Case]:
     shown, made = pictures(5 * n, 32, "float32")
     X = flat(shown)[:, ::30] + np.random.default_rng(0).normal(0, 0.1, (5 * n, 103))
     given, data = (X[n:], shown[n:], X[:n], shown[:n]), f"{n} test images of 32 x 32 x 3"
-    ours = partial(metrics.reconstruction_table, {"model": made[:n]}, *given, fid=False)
+    pixels_only = {"network": None, "fid": False, "shuffled": False}
+    ours = partial(metrics.reconstruction_table, {"model": made[:n]}, *given, **pixels_only)
     peer = {"RidgeCV, scikit-image": partial(plain_table, made[:n], *given)}
     yield Case("reconstruction_table", data, ours, peer)
-
-    model = SimpleNamespace(predict=lambda X: made[:n])
-    ours = partial(metrics.image_scorer("ssim"), model, X[:n], shown[:n])
-    peer = {"scikit-image": lambda: skimage_ssim(shown[:n], model.predict(X[:n]))}
-    yield Case("image_scorer, ssim", data, ours, peer)
-
-    both, y = se.stack_subjects(dict(enumerate(np.split(X[:, 1:], 5)))), X[:, 0]
-    ours = partial(metrics.subject_scores, linear := LinearRegression().fit(both, y), both, y)
-    masks = lambda: (both.subject.values == name for name in range(5))  # noqa: E731
-    peer = {"a loop": lambda: [linear.score(both[rows], y[rows]) for rows in masks()]}
-    yield Case("subject_scores", f"5 subjects x {n} trials", ours, peer)
 
 
 def frechet_with(root_trace, a: np.ndarray, b: np.ndarray) -> float:
@@ -176,13 +127,7 @@ def fid_row(n: int, width: int) -> Case:
 
 
 def cases(quick: bool) -> Iterator[Case]:
-    shapes = [(1, 64, "float64"), (200, 32, "uint8")]
-    if not quick:
-        shapes += [(2000, 32, dtype) for dtype in ("uint8", "float32", "float64")]
-        shapes += [(200, 32, "float64"), (40, 128, "float32"), (100, 224, "float32")]
-    for shape in shapes:
+    for shape in [(200, 32)] if quick else [(2000, 32), (100, 224)]:
         yield from image_rows(*shape)
-    yield top_k_row(200, "float64")
-    yield top_k_row(2000, "float32")
     yield from model_rows(50 if quick else 200)
     yield fid_row(1000, 512 if quick else 2048)

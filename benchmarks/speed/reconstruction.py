@@ -1,29 +1,25 @@
 """The reconstructors beside plain torch loops, and the identifier beside scikit-learn."""
 
-import copy
 from collections.abc import Iterator
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import torch
-from skecog.reconstruction._objectives import LOSSES, Perceiver, make_objective
 from sklearn.covariance import LedoitWolf
 from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import cross_val_predict
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from torch.nn import functional as F
 from torchvision.transforms.functional import normalize
 
 import skecog as se
-from skecog.nn.imaging import ReconstructionNet, RidgeGenerator, RidgeStage, ThesisGenerator
+from skecog.nn.imaging import Discriminator, Objective, ReconstructionNet, ThesisGenerator
+from skecog.reconstruction._reconstructor import LOSSES, conv5_3
 
 from .. import harness
 from ..harness import Case
-from ..plain_gan import PlainLoop, correct
+from ..plain_gan import PlainLoop
 from ..plain_set_network import mixed_precision
 from .features import torchvision_twin
 from .metrics import flat, pictures
@@ -48,19 +44,24 @@ def training_step(loss: str, n: int) -> Case:
     torch.manual_seed(0)
     device = harness.DEVICE or "cpu"
     signals, shown = torch.randn(n, 128, 300), torch.rand(n, 3, 64, 64)
-    model = se.ImageReconstructor.from_thesis(loss=loss)
-    model.image_format_ = SimpleNamespace(working=(64, 64, 3))
     generator = ThesisGenerator((128, 300), (64, 64, 3))
-    perceiver = Perceiver(device) if loss == "l1-vgg-gan" else None
-    objective = make_objective(model, generator, perceiver)
+    perceiver = conv5_3(device) if loss == "l1-vgg-gan" else None
+    discriminator = partial(Discriminator, (64, 64, 3))
+    objective = {
+        "l1": Objective(l1=1),
+        "l1-vgg-gan": Objective(1, 0.1, 0.05, 0.3, perceiver, discriminator),
+        "cgan": Objective(
+            0, 0, 1, 0.3, None, lambda: discriminator(encoder=generator.new_encoder())
+        ),
+    }[loss]
     net = ReconstructionNet(
-        generator, objective, lr=0.0, betas=model.betas, device=device
+        generator, objective, lr=0.0, betas=(0, 0.9), device=device
     ).initialize()
     players = [generator] if loss == "l1" else [generator, net.discriminator_]
     loop = PlainLoop(players, objective, plain_conv5_3(device) if perceiver else None)
     targets = {"images": shown.contiguous(memory_format=torch.channels_last)}
     if perceiver:
-        targets["features"] = perceiver.of_all(shown)  # once per fit, not per step
+        targets["features"] = perceiver(shown).detach()  # once per fit, not per step
 
     def ours(n: int = n) -> list[torch.Tensor]:
         net.train_step((signals[:n], {name: values[:n] for name, values in targets.items()}))
@@ -79,64 +80,44 @@ def training_step(loss: str, n: int) -> Case:
     return Case("thesis training step", data, ours, peer, gradient_gap, tolerance, target)
 
 
-def plain_fit(X: np.ndarray, images: np.ndarray, epochs: int):
-    """Kernel ridge to principal components, and a network that corrects held-out predictions."""
+def plain_regression(X: np.ndarray, images: np.ndarray, X_test: np.ndarray) -> np.ndarray:
+    """Kernel ridge to principal components, with no choice of feature weights or of contrast."""
     pca = PCA(256, whiten=True, random_state=0)
-    codes = pca.fit_transform(flat(images))
-    kernel = Nystroem(gamma=0.25 / X.shape[1], n_components=min(int(0.8 * len(X)), 1000))
+    kernel = Nystroem(gamma=0.25 / X.shape[1], n_components=min(len(X), 1000), random_state=0)
     shrunk = FunctionTransformer(lambda z: z * np.sqrt(kernel.gamma))
     ridge = RidgeCV(np.logspace(-3, 3, 7), alpha_per_target=True)
     ridge = make_pipeline(StandardScaler(), make_union(shrunk, kernel), ridge)
-    held_out = torch.from_numpy(cross_val_predict(ridge, X, codes)).float()
-    ridge.fit(X, codes)
-
-    net = RidgeGenerator(RidgeStage(1, 1, 1, 256), images.shape[1:])
-    net.mean_image = torch.from_numpy(pca.mean_).view(images.shape[1:])
-    net.components = torch.from_numpy(pca.components_ * pca.explained_variance_[:, None] ** 0.5)
-    adam, n_valid = torch.optim.Adam(net.parameters(), 1e-3, (0.0, 0.9), fused=True), len(X) // 7
-    shown = torch.from_numpy(images).permute(0, 3, 1, 2)
-    for _ in range(epochs):
-        for rows in (n_valid + torch.randperm(len(X) - n_valid)).split(32):
-            adam.zero_grad()
-            F.l1_loss(correct(net.train(), held_out[rows]), shown[rows]).backward()
-            adam.step()
-        with torch.no_grad():
-            F.mse_loss(correct(net.eval(), held_out[:n_valid]), shown[:n_valid])
-    return lambda X: draw(net, torch.from_numpy(ridge.predict(X)))
+    codes = ridge.fit(X, pca.fit_transform(flat(images))).predict(X_test)
+    return pca.inverse_transform(codes).reshape(-1, *images.shape[1:]).clip(0, 1)
 
 
-@torch.inference_mode()
-def draw(net: RidgeGenerator, codes: torch.Tensor) -> np.ndarray:
-    made = torch.cat([correct(net, batch) for batch in codes.float().split(32)]).permute(0, 2, 3, 1)
-    return made.clamp_(0, 1).numpy()
-
-
-def default_rows(n: int) -> Iterator[Case]:
+def regression(n: int) -> Case:
     images = pictures(2 * n, 32, "float32")[0]
     X = flat(images)[:, ::31] + np.random.default_rng(0).normal(0, 0.1, (2 * n, 100))
-    # The peer, too, aims for the least error and leaves the contrast as it is.
-    model = se.ImageReconstructor(
-        contrast=0, max_epochs=5, device="cpu", verbose=False, random_state=0
+    model = se.KernelRidgeReconstructor(contrast=0)
+
+    def excess_error(ours: np.ndarray, theirs: np.ndarray) -> float:
+        return np.square(ours - images[n:]).sum() / np.square(theirs - images[n:]).sum() - 1
+
+    return Case(
+        "KernelRidgeReconstructor fit + predict",
+        f"{n} trials x 100 units, 32 px",
+        lambda: model.fit(X[:n], images[:n]).predict(X[n:]),
+        {"scikit-learn, no inner folds": partial(plain_regression, X[:n], images[:n], X[n:])},
+        excess_error,
+        0.02,
     )
 
-    def excess_error(ours, theirs) -> float:
-        errors = [
-            np.square(made - images[n:]).sum() for made in (ours.predict(X[n:]), theirs(X[n:]))
-        ]
-        return errors[0] / errors[1] - 1
 
-    fit, peer = partial(model.fit, X[:n], images[:n]), partial(plain_fit, X[:n], images[:n], 5)
-    data, peers = f"{n} trials x 100 units, 32 px, 5 epochs", {"scikit-learn, plain torch": peer}
-    yield Case("ImageReconstructor.fit", data, fit, peers, excess_error, 0.02)
-
-    net = copy.deepcopy((model if hasattr(model, "net_") else fit()).net_.module_).float()
-
-    def plain(X: np.ndarray) -> np.ndarray:
-        return draw(net, net.ridge(torch.from_numpy(X).float()))
-
-    for some in (X[n : n + 1], X[n:]):
-        ours, peers = partial(model.predict, some), {"plain torch, float32": partial(plain, some)}
-        yield Case("ImageReconstructor.predict", f"{len(some)} x 100 units, 32 px", ours, peers)
+def library(n: int) -> Case:
+    """One trial. The encoder hardly matters, since only its predictions are searched."""
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(n + 501, 8, 8), dtype=np.uint8)
+    X = flat(images[:501]) @ rng.normal(size=(64, 89)) + rng.normal(0, 500, (501, 89))
+    encoder = make_pipeline(FunctionTransformer(flat), Ridge())
+    model = se.BayesianReconstructor(images[501:], encoder=encoder).fit(X[1:], images[1:501])
+    data = f"1 trial x 89 units, a library of {n:,}"
+    return Case("BayesianReconstructor.predict", data, partial(model.predict, X[:1]))
 
 
 def fit_with_scikit_learn(X, features):
@@ -172,15 +153,6 @@ def identification(n: int, n_responses: int) -> Iterator[Case]:
         difference=lambda ours, theirs: theirs - ours,
         tolerance=0.03,
     )
-    trial, plain = X[n : n + 1], fit()
-    identifier.fit(X[:n], images[:n])
-    yield Case(
-        "ImageIdentifier.predict",
-        f"1 trial, {n_responses} responses, 200 candidates",
-        partial(identifier.predict, trial, images[n:]),
-        {"RidgeCV + LedoitWolf": partial(plain, trial, rows[n:])},
-        difference=lambda ours, theirs: float(ours[0] != theirs[0]),
-    )
 
 
 def cases(quick: bool) -> Iterator[Case]:
@@ -188,4 +160,5 @@ def cases(quick: bool) -> Iterator[Case]:
         yield training_step(loss, 8 if quick else 64)
     if not harness.DEVICE:
         yield from identification(1000, 1000 if quick else 3000)
-        yield from default_rows(400 if quick else 2000)
+        yield regression(400 if quick else 2000)
+        yield library(10_000 if quick else 100_000)
