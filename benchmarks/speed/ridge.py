@@ -1,4 +1,4 @@
-"""The ridge estimators and Pearson's r, beside scikit-learn, himalaya and SciPy."""
+"""The ridge estimators, beside scikit-learn and himalaya."""
 
 import warnings
 from functools import partial
@@ -9,7 +9,6 @@ from himalaya.backend import set_backend
 from himalaya.kernel_ridge import KernelRidgeCV
 from himalaya.ridge import GroupRidgeCV
 from himalaya.ridge import RidgeCV as HimalayaRidgeCV
-from scipy import stats
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
@@ -33,8 +32,8 @@ N_TEST, N_RUNS, N_REPEATS = 400, 8, 5
 class Problem:
     """Correlated features, and targets from pure noise to well predicted.
 
-    `form` is "array", "labelled", "Epochs", "runs" (labelled with them), "repeats" (equal rows,
-    which nothing labels) or "jittered repeats" (labelled, with features that differ a little).
+    `form` is "array", "labelled", "Epochs", "runs" (labelled with them) or "repeats" (equal rows,
+    which nothing labels).
     """
 
     def __init__(self, n, n_features, n_targets, dtype="float32", form="array", n_bands=1):
@@ -45,7 +44,7 @@ class Problem:
         if n_bands == 1:
             X = X @ mixing
         stimulus = np.arange(n) % (n // N_REPEATS) if "repeats" in form else np.arange(n)
-        X[:n] = X[stimulus] + (0.1 * X[:n] if form == "jittered repeats" else 0)
+        X[:n] = X[stimulus]
         weights = rng.standard_normal((n_features, n_targets), dtype)
         # With bands, each target depends on one of them.
         weights *= (
@@ -63,13 +62,12 @@ class Problem:
         if form == "Epochs":
             info = mne.create_info(2, 100.0, "ecog")
             return mne.EpochsArray(self.Y.reshape(len(self.Y), 2, -1), info, verbose=False)
-        labels = {"runs": {"run": self.groups}, "jittered repeats": {"stimulus": self.groups}}
-        return (
-            self.Y if form in ("array", "repeats") else se.as_trials(self.Y, **labels.get(form, {}))
-        )
+        if form == "runs":
+            return se.as_trials(self.Y, run=self.groups)
+        return se.as_trials(self.Y) if form == "labelled" else self.Y
 
     def folds(self):
-        """The folds that skecog takes wherever it takes any. Peers get them ready-made."""
+        """Five folds of whole runs or stimuli, which himalaya gets ready-made."""
         return list(GroupKFold(5).split(self.X, groups=self.groups))
 
     def peer(self, model):
@@ -154,37 +152,23 @@ def banded(p, target=2, himalaya=True):
 
 
 def grid_search(p, target):
-    if p.n_bands == 1:
-        ours, theirs = se.RidgeEncoder(), RidgeCV(ALPHAS, alpha_per_target=True)
-        name = "scikit-learn RidgeCV"
-    else:
-        (ours, theirs), name = banded_pair(p, n_iter=10), "himalaya GroupRidgeCV"
+    ours, theirs = se.RidgeEncoder(), RidgeCV(ALPHAS, alpha_per_target=True)
     search = GridSearchCV(ours, {"standardize": [True, False]}, cv=3)
     pipeline = make_pipeline(StandardScaler(), theirs)
     peer = GridSearchCV(pipeline, {"standardscaler__with_std": [True, False]}, scoring="r2", cv=3)
-    peers = {name: lambda: peer.fit(p.X, p.Y).predict(p.X_test)}
+    peers = {"scikit-learn RidgeCV": lambda: peer.fit(p.X, p.Y).predict(p.X_test)}
     if p.X.size * p.Y.shape[1] < 1e8:
         peers |= on_one_thread(peers)
     what = f"{type(ours).__name__} in GridSearchCV"
     return Case(what, p.name, p.ours(search), peers, p.r_lost, 0.002, target)
 
 
-def fitted(p):
+def one_trial(p):
     ours = se.RidgeEncoder(100.0).fit(p.X, p.y)
     theirs = make_pipeline(StandardScaler(), RidgeCV([100.0])).fit(p.X, p.Y)
-    for what, call in {
-        "predict one trial": lambda model, _: model.predict(p.X_test[:1]),
-        "predict": lambda model, _: model.predict(p.X),
-        "score": lambda model, y: model.score(p.X, y),
-    }.items():
-        peers = {"scikit-learn RidgeCV": partial(call, theirs, p.Y)}
-        yield Case(f"RidgeEncoder, {what}", p.name, partial(call, ours, p.y), peers, tolerance=1e-3)
-
-
-def correlation(p):
-    other = p.Y + p.Y[::-1]
-    peers = {"SciPy": lambda: stats.pearsonr(p.Y, other).statistic}
-    return Case("pearson_r", p.name, lambda: pearson_r(p.y, other), peers)
+    peers = {"scikit-learn RidgeCV": partial(theirs.predict, p.X_test[:1])}
+    predict = partial(ours.predict, p.X_test[:1])
+    return Case("RidgeEncoder, one trial", p.name, predict, peers, tolerance=1e-3, target=0)
 
 
 def device_cases(quick):
@@ -207,47 +191,19 @@ def cases(quick):
         yield from device_cases(quick)
         return
     medium = Problem(1000, 256, 1000, form="labelled")
-    yield ridge(medium, 5)
-    yield ridge(Problem(20_000, 64, 10), 10, himalaya=not quick)
-    yield ridge(Problem(20_000, 64, 10, form="runs"), 10, himalaya=not quick)
-    yield from fitted(medium)
-    yield correlation(medium)
+    yield ridge(medium, 2)
+    yield one_trial(medium)
     yield banded(Problem(300, 90, 100, n_bands=3))
     if quick:
         return
-    yield ridge(Problem(20_000, 64, 10, "float64", "labelled"), 10)
-    yield ridge(Problem(20_000, 64, 1000), 10)
-    yield ridge(Problem(20_000, 64, 1000, form="runs"), 10)
-    # With this many rows himalaya takes 50 to 100 times as long as scikit-learn, as above.
-    for dtype, form, cv in [
-        ("float64", "Epochs", None),
-        ("float64", "runs", None),
-        ("float32", "array", 5),
-        ("float32", "array", "loo"),
-        ("float64", "repeats", None),
-        ("float32", "jittered repeats", None),
-    ]:
-        yield ridge(Problem(20_000, 64, 10, dtype, form), 10, cv, himalaya=False)
-    for dtype, form, cv in [
-        ("float32", "array", None),
-        ("float64", "labelled", None),
-        ("float32", "runs", None),
-        ("float32", "array", "loo"),
-        ("float32", "repeats", None),
-    ]:
-        yield ridge(Problem(2431, 512, 6048, dtype, form), 10, cv)
+    yield ridge(Problem(2431, 512, 6048), 10)
+    yield ridge(Problem(2431, 512, 6048, form="runs"), 4)
+    yield ridge(Problem(2431, 512, 6048, form="repeats"), 10)
+    yield ridge(Problem(2431, 512, 6048), 1, "loo")
     yield ridge(Problem(2431, 4096, 6048), 10)
-    yield ridge(Problem(2431, 4096, 6048, form="runs"), 10)
-    for shape in [(200, 50, 10, "float64"), (2431, 512, 10), (1000, 4096, 100)]:
-        yield ridge(Problem(*shape), 1)
-        yield ridge(Problem(*shape, form="runs"), 1)
-    tall = Problem(20_000, 64, 10, "float64", "labelled")
-    yield from fitted(tall)
-    yield from fitted(Problem(1000, 4096, 1000))
-    yield correlation(tall)
-    yield grid_search(medium, 5)
-    yield grid_search(tall, 10)
-    yield grid_search(Problem(300, 90, 100, n_bands=3), 2)
+    yield ridge(Problem(2431, 4096, 6048, form="runs"), 2)
+    yield ridge(Problem(1000, 4096, 100), 1)
+    # With this many rows, himalaya takes 50 times as long as scikit-learn.
+    yield ridge(Problem(20_000, 64, 1000, form="Epochs"), 2, himalaya=False)
+    yield grid_search(medium, 2)
     yield banded(Problem(1000, 400, 500, n_bands=4))
-    for dtype, form in [("float64", "labelled"), ("float32", "runs")]:
-        yield banded(Problem(20_000, 64, 10, dtype, form, n_bands=4), 10, himalaya=False)

@@ -32,10 +32,11 @@ if TYPE_CHECKING:
 
     from ..features._base import ImagesLike
 
-_DEFAULT_LAYERS = {
-    "vgg16": ["conv1_2", "conv2_2", "conv3_2", "conv4_1", "conv4_3"],
-    "resnet50": ["layer2", "layer3.0", "layer3.2"],
-}
+_DEFAULT_MAPS = [  # the network, its layers, and their cells a side
+    ("vgg16", ["conv1_2", "conv2_2"], 14),
+    ("vgg16", ["conv3_2", "conv4_1", "conv4_3"], 7),
+    ("resnet50", ["layer2", "layer3.0", "layer3.2"], 7),
+]
 _DEFAULT_SIZE, _DEFAULT_CELLS = 112, 7
 _MAX_CELLS = 32 * 32
 _BATCH = 256  # images whose features are in memory at a time; the first batch sets the components
@@ -54,10 +55,12 @@ class ReceptiveFieldEncoder(BaseEncoder):
     Parameters
     ----------
     features : CNNFeatures, GaborFeatures, PixelFeatures or a list of them, optional
-        The maps. By default five layers of VGG-16 and three of ResNet-50, at 112 pixels. Where
-        ``pool_size=1`` would leave no positions, or ``None`` more than 32 x 32, 7 is used.
+        The maps. By default five layers of VGG-16 and three of ResNet-50, at 112 pixels, with
+        14 x 14 cells in the first two and 7 x 7 in the others. Where ``pool_size=1`` would leave
+        no positions, or ``None`` more than 32 x 32, 7 is used.
     n_components : int, default=128
-        The most principal components to keep of each layer's channels.
+        The most principal components to keep of each layer's channels. Beyond 16, no more are
+        kept than hold 98% of the variance.
     n_landmarks : int, default=1500
         The most training images with which a new image is compared. With no more training images
         than this, the regressions are exact. All of them are trained on in any case.
@@ -305,8 +308,8 @@ class ReceptiveFieldEncoder(BaseEncoder):
     def _unfitted_features(self) -> list[ImageFeatures]:
         if self.features is None:
             return [
-                CNNFeatures(model, layers, image_size=_DEFAULT_SIZE)
-                for model, layers in _DEFAULT_LAYERS.items()
+                CNNFeatures(model, layers, pool_size=cells, image_size=_DEFAULT_SIZE)
+                for model, layers, cells in _DEFAULT_MAPS
             ]
         given = self.features if isinstance(self.features, list | tuple) else [self.features]
         if not given or not all(isinstance(features, ImageFeatures) for features in given):
@@ -411,8 +414,8 @@ class _Layer:
         pca = Decomposition(sample, np.arange(len(sample)), False, False, None)
         components = np.zeros((1, n_channels), np.float32)  # for a layer that never changes
         if len(variances := pca.eigenvalues):
-            needed = np.searchsorted(np.cumsum(variances[::-1]), 0.995 * variances.sum()) + 1
-            kept = slice(-min(needed, n_components), None)
+            needed = np.searchsorted(np.cumsum(variances[::-1]), 0.98 * variances.sum()) + 1
+            kept = slice(-min(max(needed, 16), n_components), None)
             vectors = reduce(operator.matmul, pca.basis)[:, kept] * np.sqrt(variances[kept])
             # Scaling the maps to about 1 keeps their squares within float32 in any unit.
             components = (vectors.T / math.sqrt(variances[-1] / len(sample))).astype(np.float32)
@@ -446,10 +449,9 @@ def _layer_names(transformers: list[ImageFeatures]) -> list[str]:
         model if isinstance(model, str) else type(features).__name__
         for model, features in zip(models, transformers, strict=True)
     ]
-    if len(set(prefixes)) < len(prefixes):
-        prefixes = [f"{prefix}-{number}" for number, prefix in enumerate(prefixes, 1)]
-    pairs = zip(prefixes, transformers, strict=True)
-    return [f"{prefix}/{name}" for prefix, features in pairs for name in features.layer_shapes_]
+    pairs = list(zip(prefixes, transformers, strict=True))
+    names = [f"{prefix}/{name}" for prefix, features in pairs for name in features.layer_shapes_]
+    return names if len(set(names)) == len(names) else [f"{n}/{i}" for i, n in enumerate(names)]
 
 
 def _standardise(
