@@ -1,4 +1,8 @@
-"""The study on simulated and on real recordings: ``python -m benchmarks.study``."""
+"""The study on simulated and on real recordings: ``python -m benchmarks.study [PART ...]``."""
+
+import sys
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,25 +15,72 @@ from skecog.metrics import pearson_r
 
 from . import recordings
 
+NUMBERS = ["difference", "low", "high", "p_value"]
+
 
 def planted() -> None:
-    data = se.datasets.make_visual_ecog(240, 4, grids=(8, 4), random_state=0)
-    steps = [se.NotchFilter(), se.BipolarReref(grid=(8, 4)), se.MorletAmplitude()]
-    spectral = se.Batched(make_pipeline(*steps, se.BaselineDB(), se.WindowAverage()))
-    responses = spectral.fit_transform(data.trials["A"])
-    result = se.run_encoding_study(data.images, responses, random_state=0)
-    anodes = [name.split("-")[0] for name in responses.channel.values]
-    responsive = data.truth["A"].responsive.sel(channel=anodes).values
-    print(f"Simulated: {responsive.sum()} responsive sites, {(~responsive).sum()} silent")
-    print(f"  significant models at silent sites: {int(result.significant[:, ~responsive].sum())}")
-    order = result.r.layer.values.tolist().index
-    for band, sites in result.to_frame("site").query("best_significant").groupby("band"):
-        layers = sorted(sites.best_layer, key=order)
+    """Three simulated subjects, whose 22 Hz source is early and low, and whose theta is not."""
+    grids = {"A": (4, 4), "B": (4, 5), "C": (5, 4)}
+    data = se.datasets.make_visual_ecog(240, 4, grids=grids, sfreq=250, random_state=0)
+    freqs, responses = np.array([4, 5, 6, 20, 22, 24.0]), {}
+    for name, trials in data.trials.items():
+        steps = se.NotchFilter(), se.BipolarReref(grid=grids[name]), se.MorletAmplitude(freqs, 5)
+        chain = se.Batched(make_pipeline(*steps, se.BaselineDB(), se.WindowAverage()))
+        responses[name] = chain.fit_transform(trials)
+    bands = {"theta": (4, 6), "gamma": (20, 24), "20 Hz": (20, 20), "24 Hz": (24, 24)}
+    features = se.CNNFeatures("vgg16", image_size=64)
+    group = se.run_encoding_study(
+        data.images, responses, features=features, bands=bands, random_state=0
+    )
+    for name, result in group.items():
+        anodes = [site.split("-")[0] for site in result.r.channel.values]
+        responsive = data.truth[name].responsive.sel(channel=anodes).values
+        found = result.best_significant.sel(band=["theta", "gamma"]).values
         print(
-            f"  {band}: {len(sites)} sites, layers {layers[0]} to {layers[-1]} (median "
-            f"{layers[len(layers) // 2]}), windows {sites.best_window.min():.2f} to "
-            f"{sites.best_window.max():.2f} s, median r {sites.best_r.median():.2f}"
+            f"Subject {name}: theta and gamma find {found[:, responsive].sum(axis=1)} of "
+            f"{responsive.sum()} responsive sites, and {found[:, ~responsive].sum(axis=1)} of "
+            f"{(~responsive).sum()} silent ones"
         )
+    # The two flanks of the 22 Hz source follow the same properties of the image at the same time.
+    for pair, of in product([("theta", "gamma"), ("20 Hz", "24 Hz")], ["layer", "window"]):
+        show_contrast(f"{pair}, {of}", group.contrast(*pair, of))
+
+
+def show_contrast(title, found):
+    def line(test):
+        difference, low, high, p_value = (float(test[name]) for name in NUMBERS)
+        return (
+            f"{test.best_a.item()} against {test.best_b.item()}: {difference:+.2f} ({low:+.2f} to "
+            f"{high:+.2f}), p = {p_value:.2g}"
+        )
+
+    print(f"{title}: {line(found)}")
+    names = {f"subject_{name}": name for name in [*NUMBERS, "best_a", "best_b"]}
+    for subject in found.subject.values:
+        print(f"  {subject}: {line(found[list(names)].rename(names).sel(subject=subject))}")
+
+
+def v1() -> None:
+    """Real field potentials in two monkeys, in dB from the baseline. The two days are runs."""
+    data = np.load(recordings.folder("macaque_v1_images") / "spectra_and_images.npz")
+    bands, responses = {"8-28 Hz": (8, 28), "gamma": (32, 80)}, {}
+    for monkey in ["alpaH", "kesariH"]:
+        decibels = 10 * np.log10(data[f"{monkey}_power"] / data[f"{monkey}_baseline"])
+        spectra = se.as_trials(decibels, freqs=data["freqs"], run=data["session"])
+        responses[monkey] = se.BandAverage(bands).fit_transform(spectra)
+    layers = ["conv1_2", "conv2_2", "conv3_3", "conv4_3", "conv5_3"]
+    study = partial(se.run_encoding_study, data["images"], features=se.CNNFeatures("vgg16", layers))
+    gamma = responses["alpaH"].isel(freq=[1])
+    for name, options in [("cross-validated", {}), ("single split", {"split": (0.6, 0.2, 0.2)})]:
+        results = [study(gamma, random_state=seed, **options) for seed in range(5)]
+        found = [int(result.best_significant.sum()) for result in results]
+        r = np.mean([result.best_r.median() for result in results])
+        print(f"V1 alpaH gamma, {name}: {found} of 82 sites, median r {r:.2f}")
+    group = study(responses, random_state=0)
+    show_contrast("V1, best layer of 8-28 Hz and of gamma", group.contrast(*bands))
+    for monkey, result in group.items():
+        profile = result.r_at_best(by_band=True).mean("channel").to_pandas().round(2)
+        print(monkey, result.best_significant.sum("channel").values, profile, sep="\n")
 
 
 def adam(X, Y, train, valid, test, from_zero):
@@ -62,7 +113,8 @@ def v4() -> None:
     data = recordings.macaque_v4("201025")
     place = np.arange(len(data.images)) % 6
     split = [np.flatnonzero(mask) for mask in (place < 4, place == 4, place == 5)]
-    result = se.run_encoding_study(data.images, data.responses, split=split, random_state=0)
+    study = partial(se.run_encoding_study, data.images, data.responses, reject_outliers=False)
+    result = study(split=split, random_state=0)
     network = se.CNNFeatures("vgg16")
     X, Y = network.fit_transform(data.images), data.responses.values
     table = pd.DataFrame({"ridge": result.r.median("channel").to_series()})
@@ -73,22 +125,8 @@ def v4() -> None:
     print(f"V4 201025, median test r of {Y.shape[1]} units\n{table.round(3)}")
     print(f"  at each unit's best layer: {float(result.best_r.median()):.3f}")
     print(f"  significant units: {int(result.best_significant.sum())}")
-    # The same test images, with nearly all the others for training.
-    split = [np.append(split[0], split[1][20:]), split[1][:20], split[2]]
-    profile = se.run_encoding_study(data.images, data.responses, split=split).r.median("channel")
-    print(
-        f"  with {len(split[0])} training images: conv1_1 {profile[0]:.3f}, "
-        f"peak {profile.max():.3f} at {profile.idxmax().item()}"
-    )
-
-
-def ceilings() -> None:
-    ceiling = se.stats.noise_ceiling(recordings.macaque_v4("210325", single_trials=True).responses)
-    low, median, high = np.quantile(ceiling, [0, 0.5, 1])
-    print(f"V4 210325 ceilings: {low:.2f} to {high:.2f}, median {median:.2f}")
 
 
 if __name__ == "__main__":
-    planted()
-    v4()
-    ceilings()
+    for part in sys.argv[1:] or ["planted", "v1", "v4"]:
+        {"planted": planted, "v1": v1, "v4": v4}[part]()

@@ -121,17 +121,13 @@ def real_eeg(rng):
     return values[rows], in_classes(rng, 120, 20), {"run": run[rows], "onset": onset[rows]}
 
 
-DESIGNS = [
-    plain,
-    few_images,
-    classes_in_blocks,
-    classes_in_runs,
-    unequal_repeats,
-    uneven_noise,
-    near_copies,
-    artefact,
-    real_eeg,
-]
+DESIGNS = {
+    design.__name__: design
+    for design in [
+        *(plain, few_images, classes_in_blocks, classes_in_runs, unequal_repeats),
+        *(uneven_noise, near_copies, artefact, real_eeg),
+    ]
+}
 
 
 def make_trials(rng, values, features, labels, effects):
@@ -213,14 +209,14 @@ def show(name, p_values):
 
 def main(n_sets="400", *names):
     seeds = range(int(n_sets))
-    for design in DESIGNS:
-        if design.__name__ in names or not names:
-            nulls = [one_data_set(design, seed, False, True) for seed in seeds]
-            # The power of the variants is taken from a quarter of the data sets.
-            effects = [one_data_set(design, seed, True, seed % 4 == 0) for seed in seeds]
-            show(design.__name__, nulls + effects)
-    if "group" in names or not names:
-        show("group", [group(seed) for seed in seeds])
+    for name in names or [*DESIGNS, "group"]:
+        if name == "group":
+            show(name, [group(seed) for seed in seeds])
+            continue
+        nulls = [one_data_set(DESIGNS[name], seed, False, True) for seed in seeds]
+        # The power of the variants is taken from an eighth of the data sets.
+        effects = [one_data_set(DESIGNS[name], seed, True, seed % 8 == 0) for seed in seeds]
+        show(name, nulls + effects)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
-"""The encoding study and its result, beside scikit-learn, NumPy and xarray.
+"""The encoding study, beside scikit-learn and NumPy on the same folds.
 
-``python -m benchmarks.speed.study`` times the thesis-size study alone.
+``python -m benchmarks.speed.study [cv] [split] [peer]`` times the thesis's size: the default
+study, the single split, and the peer, whose time is scaled up from a part.
 """
 
 import resource
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import sys
 
 import numpy as np
 import xarray as xr
@@ -15,7 +14,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import skecog as se
-from skecog.stats import Permutations
 
 from ..harness import Case, best_time
 
@@ -41,101 +39,79 @@ def simulate(n, widths, shape):
     return layers, xr.DataArray(Y.reshape(n, *shape), coords, dims)
 
 
-def ridge_and_loop(layers, Y, train, test, permutations):
-    """Test r and each model's threshold. It leaves out the validation r and the bootstrap."""
+def run(layers, responses, **options):
+    return se.run_encoding_study(
+        None, responses, features=layers, verbose=False, random_state=0, **options
+    )
+
+
+def ridge_and_loop(layers, Y, test):
+    """One fold's r, and 1,000 permutations of its predictions.
+
+    That is less than the study does: no refits, which a valid test of these scores would need,
+    no choice of layers, and no intervals.
+    """
 
     def unit(values):
         centred = values - values.mean(axis=0)
         return (centred / np.linalg.norm(centred, axis=0)).astype("f4", copy=False)
 
     model = make_pipeline(StandardScaler(), RidgeCV(ALPHAS, alpha_per_target=True))
-    fitted, observed = Y[train], unit(Y[test])
+    fitted, observed = Y[~test], unit(Y[test])
     predicted = np.empty((len(layers), *observed.shape), "f4")
     for row, X in zip(predicted, layers.values(), strict=True):
-        row[:] = unit(model.fit(X[train], fitted).predict(X[test]))
-    r = np.einsum("lnt,nt->lt", predicted, observed)
-    threshold, maxima = np.full_like(r, -1), []
-    for permutation in permutations:
-        null = np.einsum("lnt,nt->lt", predicted, observed[permutation])
-        np.maximum(threshold, null, out=threshold)
-        maxima.append(null.max())
-    return r, threshold
+        row[:] = unit(model.fit(X[~test], fitted).predict(X[test]))
+    rng = np.random.default_rng(0)
+    for _ in range(1000):
+        np.einsum("lnt,nt->lt", predicted, rng.permutation(observed)).max()
+    return np.einsum("lnt,nt->lt", predicted, observed)
 
 
-def study(n, widths, shape, dtype="float32"):
+def study(n, widths, shape):
     layers, responses = simulate(n, widths, shape)
-    layers = {name: X.astype(dtype, copy=False) for name, X in layers.items()}
-    responses = responses.astype(dtype, copy=False)
-    split = se.stimulus_split(responses, groups=np.arange(n), random_state=0)
-    # The study's own, so that the thresholds can be compared.
-    permutations = Permutations(len(split[2]), 1000, random_state=0).indices()
-
-    def ours():
-        result = se.run_encoding_study(
-            None, responses, features=layers, split=split, verbose=False, random_state=0
-        )
-        return result.r.values, result.uncorrected_threshold.values
+    folds, Y = run(layers, responses).test_fold.values, responses.values.reshape(n, -1)
 
     def peer():
-        return ridge_and_loop(layers, responses.values.reshape(n, -1), *split[::2], permutations)
+        return np.mean([ridge_and_loop(layers, Y, folds == fold) for fold in range(5)], axis=0)
 
-    def difference(ours, theirs):
-        """The mean r that is lost, or the gap between the mean thresholds."""
-        return max(theirs[0].mean() - ours[0].mean(), abs(theirs[1].mean() - ours[1].mean()))
-
-    models = len(widths) * responses[0].size
-    data = f"{n} images, {len(widths)} layers, {models} models, {dtype}"
-    return Case("run_encoding_study", data, ours, {"RidgeCV + einsum": peer}, difference, 0.002, 10)
-
-
-def results(n_layers, shape):
-    """A finished study, beside xarray's own methods with HDF5's checksums."""
-    layers, responses = simulate(100, [8] * n_layers, shape)
-    result = se.run_encoding_study(
-        None, responses, features=layers, n_permutations=20, verbose=False, random_state=0
+    return Case(
+        "run_encoding_study",
+        f"{n} images, {len(widths)} layers, {len(widths) * Y.shape[1]} models",
+        lambda: run(layers, responses).r.values,
+        {"RidgeCV + einsum": peer},
+        lambda ours, theirs: theirs.mean() - ours.mean(),  # the mean r that is lost
+        0.002,
+        10,
     )
-    dataset, data = result.dataset, f"{result.r.size} models"
-    table = dataset[list(result.to_frame().columns[result.r.ndim :])]
-    peers = {"xarray": lambda: table.to_dataframe(result.r.dims).reset_index()}
-    yield Case(
-        "EncodingResult.to_frame", data, result.to_frame, peers, lambda a, b: 1 - a.equals(b)
-    )
-
-    def read(path):
-        return xr.load_dataset(path, engine="h5netcdf")
-
-    def differ(ours, theirs):
-        return 1 - ours.equals(theirs)
-
-    with TemporaryDirectory() as folder:
-        ours, theirs = Path(folder, "ours.nc"), Path(folder, "theirs.nc")
-        checked = {name: {"fletcher32": True} for name in table}
-        write = partial(dataset.to_netcdf, theirs, engine="h5netcdf", encoding=checked)
-        save = partial(result.save, ours)
-        peers = {"xarray": write}
-        yield Case(
-            "EncodingResult.save", data, save, peers, lambda *_: differ(read(ours), read(theirs))
-        )
-        save(), write()
-        peers = {"xarray": partial(read, theirs)}
-        yield Case("EncodingResult.load", data, lambda: result.load(ours).dataset, peers, differ)
 
 
 def cases(quick):
     yield study(600, [64, 256, 512], (4, 30, 9))
-    yield study(20_000, [64], (10,))
-    if quick:
-        return
-    yield study(20_000, [64], (10,), "float64")
-    yield study(20_000, [64] * 4, (10,), "float64")
-    yield study(20_000, [64] * 4, (200,))
-    yield study(1200, VGG16, (89,))
-    yield from results(len(VGG16), THESIS[2])
-    yield study(4047, VGG16, (28, 30, 9))
-    yield study(*THESIS)  # the peer takes minutes
+    yield study(20_000, [64] * 2, (50,))
+    if not quick:
+        yield study(1200, VGG16, (89,))
+
+
+def main(parts):
+    layers, responses = simulate(*THESIS)
+    for name, options in [("split", {"split": (0.6, 0.2, 0.2)}), ("cv", {})]:
+        if name in parts:
+            seconds, result = best_time(lambda options=options: run(layers, responses, **options))
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+            print(
+                f"{name}: {result.r.size:,} models in {seconds:.1f} s, mean r "
+                f"{float(result.r.mean()):.4f}; the whole process has peaked at {peak:.2f} GB"
+            )
+    if "peer" in parts:
+        # Its time is a fixed part, and a part that grows with the targets. The folds are alike.
+        Y, test = responses.values.reshape(len(responses), -1), np.arange(len(responses)) % 5 == 0
+        few, many = (np.ascontiguousarray(Y[:, ::step]) for step in (64, 8))
+        short, _ = best_time(lambda: ridge_and_loop(layers, few, test))
+        long, r = best_time(lambda: ridge_and_loop(layers, many, test))
+        slope = (long - short) / (many.shape[1] - few.shape[1])
+        seconds = 5 * (long + slope * (Y.shape[1] - many.shape[1]))
+        print(f"peer: {seconds:.0f} s, scaled up from {long:.0f} s; mean r {r.mean():.4f}")
 
 
 if __name__ == "__main__":
-    seconds, _ = best_time(study(*THESIS).ours)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"483,840 models: {seconds:.1f} s; the whole process peaks at {peak:.2f} GB")
+    main(sys.argv[1:] or ["split", "cv", "peer"])

@@ -1,6 +1,7 @@
 """Nulls for very many models at once: by flipping signs, and by permuting the responses."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -240,10 +241,7 @@ class CorrelationNull:
         statistic, gain = self._observed.compare(unit)
         xp, bar = namespace(unit), statistic - TIE
         counts, highest, maxima = [], [], []
-        for tile, responses in zip(self._tiles, self._spectra, strict=True):
-            product = responses * xp.conj(self._spectrum(unit[:, tile][self._order]))
-            turns = _fft(product).irfft(product, n=self._length, axis=-2)
-            null = xp.take(turns.reshape(-1, turns.shape[-1]), self._chosen, axis=0)
+        for tile, null in zip(self._tiles, self._nulls(unit), strict=True):
             counts.append(xp.sum(null >= bar[tile], axis=0, dtype=xp.int32))
             highest.append(xp.max(null, axis=0))
             maxima.append(xp.max(null, axis=1))
@@ -254,6 +252,30 @@ class CorrelationNull:
             statistic=to_numpy(statistic),
             maxima=to_numpy(xp.max(xp.stack(maxima), axis=0)),
         )
+
+    def threshold(self, predicted: np.ndarray) -> np.ndarray:
+        """The largest r of each target's permutations, without the rest of `test`.
+
+        Parameters
+        ----------
+        predicted : ndarray of shape (n_samples, n_targets)
+            As in `test`.
+
+        Returns
+        -------
+        ndarray of shape (n_targets,)
+        """
+        unit = unit_columns(predicted, self._device)
+        xp, gain = namespace(unit), self._observed.compare(unit)[1]
+        return to_numpy(xp.concat([xp.max(null, axis=0) for null in self._nulls(unit)]) * gain)
+
+    def _nulls(self, unit: Array) -> Iterator[Array]:
+        """The permuted correlations (permutation, target), a tile of targets at a time."""
+        xp = namespace(unit)
+        for tile, responses in zip(self._tiles, self._spectra, strict=True):
+            product = responses * xp.conj(self._spectrum(unit[:, tile][self._order]))
+            turns = _fft(product).irfft(product, n=self._length, axis=-2)
+            yield xp.take(turns.reshape(-1, turns.shape[-1]), self._chosen, axis=0)
 
     def _spectrum(self, columns: Array) -> Array:
         return _fft(columns).rfft(columns, n=self._length, axis=-2)

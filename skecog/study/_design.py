@@ -181,10 +181,9 @@ def read_design(data: StudyData, layers: list[Layer]) -> Design:
         for name in ("run", "onset")
         if name in trials.coords and trials[name].dims == ("trial",)
     }
-    shown: Any = {layer.name: layer.matrix for layer in layers if layer.matrix is not None}
-    if not shown:
-        assert data.images is not None
-        shown = data.images.stack((16, 16)).reshape(len(data.ids), -1)
+    shown = {layer.name: layer.matrix for layer in layers if layer.matrix is not None}
+    if data.images is not None:  # a network's features can hide that two images are copies
+        shown[""] = data.images.stack((32, 32))
     coords = labels | {"stimulus": ("trial", data.rows)}
     exchange = Exchangeability.from_trials(
         xr.DataArray(np.zeros((len(trials), 1)), coords, ["trial", "channel"]),

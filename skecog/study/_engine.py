@@ -79,8 +79,6 @@ def _run_block(engine: Engine, block: Block) -> Arrays:
     responses, test = Responses(y, folds, engine.device), _Test(engine, table, y, shape)
     scorers = [_Scorer(table[rows], engine.groups[rows]) for rows in folds.tests]
     validator = folds.valid and _Scorer(table[folds.valid], engine.groups[folds.valid])
-    # Each fold trains on the others, which up to doubles the variance of their mean score.
-    inflation = 1.0 if validator else math.sqrt(2)
 
     def by_band(scores: np.ndarray) -> np.ndarray:
         scores = scores.reshape(*scores.shape[:-1], *shape)
@@ -98,6 +96,8 @@ def _run_block(engine: Engine, block: Block) -> Arrays:
         score = np.array([s.score(p) for s, p in zip(scorers, held_out, strict=True)])
         r_valid = valid[:1] if validator else predicted.inner_r.astype(np.float32)
         deviations = score[:, 1:].mean(axis=0)
+        inflation = 1.0 if validator else _inflation(score[:, 0].mean(axis=0), folds.n_images)
+        score[:, 1:] *= inflation
         tested, highest = test.run(forward)
         per_layer.append(
             tested
@@ -118,10 +118,20 @@ def _run_block(engine: Engine, block: Block) -> Arrays:
         for name, first in per_layer[0].items()
     }
     all_scores, criterion = np.stack(scores, axis=2), np.stack(criteria, axis=1)
-    all_scores[:, 1:] *= inflation
     found |= _nested_scores(all_scores, criterion[:, None], engine.models)
     found |= _choose(criterion.mean(axis=0), np.stack(resampled, axis=1), engine.multipliers)
     return found | {"null_max": np.max(maxima, axis=0)}
+
+
+def _inflation(r: np.ndarray, n_images: int) -> np.ndarray:
+    """By how much a cross-validated r varies more than its images' influences suggest.
+
+    Each fold trains on the others, so the chance likeness of two folds counts twice, which up to
+    doubles the variance. Where r is within reach of chance, the choice of the penalty follows that
+    likeness too: simulations then gave a factor of 2.1 to 2.5 with heavy tails, which 3 covers.
+    """
+    near_chance = 1 / (1 + (r * math.sqrt(n_images) / 6) ** 4)
+    return np.sqrt(2 + near_chance)
 
 
 def _membership(groups: np.ndarray, n_groups: int) -> sparse.csr_array:
@@ -187,7 +197,7 @@ class _Test:
         """Each target's test, and the largest statistic (or cluster) of each sign flip."""
         engine = self._engine
         if self._thesis is not None:
-            threshold = self._thesis.test(forward).threshold
+            threshold = self._thesis.threshold(forward)
             forward = forward - forward[0]
             forward -= forward.mean(axis=0)
         products = self._weights(forward[-len(self._y) :])

@@ -17,7 +17,8 @@ from sklearn.base import clone
 
 from .._arrays import pearson
 from .._device import Array, namespace, to_device, to_numpy
-from ..encoding import RidgeSolver
+from ..encoding import ReceptiveFieldEncoder, RidgeSolver
+from ..encoding._solver import GCV
 from ._data import StudyData
 from ._design import Design, Folds
 
@@ -64,7 +65,7 @@ class _Fit:
     rotation: Array  # to ``z = U'y``: from ``x'y`` if the layer is tall, and else from ``y``
     sums: Array  # of the training features, if the layer is tall
     projected: Array  # the held-out features, in the coordinates of ``U``
-    gcv: Any
+    gcv: GCV
     n_train: int
 
 
@@ -83,7 +84,8 @@ class RidgeLayer:
     def __init__(self, X: np.ndarray, folds: Folds, device: str | None) -> None:
         self._folds, self._steps, self._device = folds, folds.steps(), device
         trains = [folds.training(held_out) for held_out in folds.held_out()]
-        self._tall = X.shape[1] < min(map(len, trains)) - 1
+        # A single split has nothing to share, and treats every layer as a wide one.
+        self._tall = folds.valid is None and X.shape[1] < min(map(len, trains)) - 1
         self._fits = []
         for train, held_out in zip(trains, folds.held_out(), strict=True):
             x = X[train]
@@ -116,7 +118,8 @@ class RidgeLayer:
                 z = fit.rotation.T @ xy
             else:
                 z = fit.rotation[: rows.start].T @ y[: rows.start]
-                z += fit.rotation[rows.start :].T @ y[rows.stop :]
+                if rows.stop < len(y):
+                    z += fit.rotation[rows.start :].T @ y[rows.stop :]
             z = xp.astype(z, fit.gcv.kept.dtype, copy=False)
             weights, alpha, error = fit.gcv.shrink(z, to_device(total, self._device))
             held_out.append(to_numpy(fit.projected @ _single(weights)))
@@ -177,9 +180,8 @@ def fit_encoder(
     """Fit an encoder to all targets `y` (image, site, freq, window), for each fold and step."""
     stimuli, y = design.first[folds.order], np.nan_to_num(y)
     table = y.reshape(len(y), -1)
-    # skecog's encoders take any trailing shape, and may share work among a site's targets.
-    own = type(data.models[model]).__module__.startswith("skecog.")
-    targets = y if own and table.shape != y.shape[:2] else table
+    # The targets of one site share its receptive field. Other regressors may take only a table.
+    targets = y if isinstance(data.models[model], ReceptiveFieldEncoder) else table
 
     def fit(train: np.ndarray, test: np.ndarray | slice) -> tuple[np.ndarray, Any]:
         encoder = clone(data.models[model])

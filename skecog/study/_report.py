@@ -252,11 +252,8 @@ def _images(result: EncodingResult, data: StudyData | None, n_steps: int) -> Ite
         target = {dim: scores[dim].values.tolist()[int(i)] for dim, i in scores.argmax(...).items()}
         model, optimized = result.pipeline(**target), None
         if n_steps:
-            # Few steps must be longer, if the pixels are to get away from the noise.
-            rate, seed = max(0.01, 1.5 / n_steps), result.settings["random_state"]
-            optimized = optimize_images(
-                model, n_steps=n_steps, learning_rate=rate, random_state=seed
-            )
+            seed = result.settings["random_state"]
+            optimized = optimize_images(model, n_steps=n_steps, random_state=seed)
         figure = Figure((4.8 if n_steps else 3.6, 5.6), layout="constrained")
         PreferredImagesDisplay(preferred_images(model, tests), optimized).plot(
             figure.subplots(2, 2 if n_steps else 1)

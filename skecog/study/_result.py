@@ -222,7 +222,7 @@ class EncodingResult:
         -----
         The images fall into 50 groups, and the error is a linearised jackknife over these. The
         folds train on each other, which can double the variance of a cross-validated score [1]_,
-        so with `cv` the variance is doubled.
+        so with `cv` the variance is doubled, and for scores near chance tripled.
 
         References
         ----------

@@ -116,7 +116,7 @@ def test_intervals_cover_the_true_r(slope):
     result = study(slope * x + rng.normal(size=(300, 400)), x)
     truth = slope / np.hypot(slope, 1)
     assert ((result.r_low < truth) & (truth < result.r_high)).mean() > 0.93
-    assert (result.r_high - result.r_low).mean() < 6.5 * (1 - truth**2) / 300**0.5
+    assert (result.r_high - result.r_low).mean() < 7.5 * (1 - truth**2) / 300**0.5
 
 
 def test_the_family_wise_error_holds_where_the_thesis_threshold_does_not():
