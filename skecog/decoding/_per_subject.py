@@ -7,14 +7,27 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_consistent_length, check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, has_fit_parameter
 
 from .._fitting import whole_fit
-from ..trials import Layout, Trials, match_channels, read_trials, trial_coord, unwrap
+from ..model_selection import TrainingStimuli, refuse_training_stimuli
+from ..trials import (
+    Layout,
+    Trials,
+    check_unit,
+    match_channels,
+    read_trials,
+    stack_subjects,
+    trial_coord,
+    unwrap,
+    usual_magnitude,
+)
 from ._subjects import UNSEEN, Names, Roster, numbered
 
 Part = tuple[Any, Any, Any, Any]  # a subject, its rows, its trials, and what its clone returned
@@ -28,6 +41,8 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
     """Fit one clone of an estimator to each subject.
 
     With a classifier, this is the baseline for a joint decoder.
+    With a transformer, it is a step that cleans or re-references each subject on its own and
+    stacks them again, so that a pipeline cross-validates what the step learns.
 
     Each clone gets its subject's trials as they were before `stack_subjects`: without padding,
     and with their channel names. Trials without a ``subject`` coordinate are one subject's.
@@ -35,7 +50,7 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
     Parameters
     ----------
     estimator : estimator
-        A classifier, a regressor, or a pipeline that ends in one.
+        A classifier, a regressor, a transformer, or a pipeline that ends in one.
 
     Attributes
     ----------
@@ -57,7 +72,7 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
         self.estimator = estimator
 
     @whole_fit
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Fit each subject's clone.
 
         Parameters
@@ -65,26 +80,61 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
         X : array-like, DataArray or Epochs of shape (trial, channel, ...)
             Trials, usually from `stack_subjects`.
         y : array-like of shape (trial, ...)
-            Targets.
+            Targets, which a transformer may not need.
+        groups : array-like of shape (trial,), optional
+            Stimulus ids, for the estimator or those of its steps that take ``groups``.
 
         Returns
         -------
         PerSubject
             This estimator.
         """
-        if y is None:
-            raise ValueError("PerSubject requires y to be passed, but the target y is None.")
-        X, y = unwrap(X), np.asarray(y)
-        check_consistent_length(X, y)
-        parts = list(_subjects(X))
-        self.estimators_ = {s: clone(self.estimator).fit(own, y[rows]) for s, rows, own in parts}
-        self.channels_ = {subject: _channels(own) for subject, _, own in parts}
-        if is_classifier(self.estimator):
-            self.classes_ = np.unique(
-                np.concatenate([e.classes_ for e in self.estimators_.values()])
-            )
+        self._fit("fit", unwrap(X), y, groups)
         return self
 
+    @_inner_has("transform")
+    @whole_fit
+    def fit_transform(
+        self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Any:
+        """Fit each subject's clone, and transform its trials.
+
+        Parameters
+        ----------
+        X : array-like, DataArray or Epochs of shape (trial, channel, ...)
+            Trials, usually from `stack_subjects`.
+        y : array-like of shape (trial, ...), optional
+            Targets.
+        groups : array-like of shape (trial,), optional
+            As in `fit`.
+
+        Returns
+        -------
+        DataArray of shape (trial, channel, ...)
+            As from `transform`.
+        """
+        X = unwrap(X)
+        return _stacked(X, self._fit("fit_transform", X, y, groups))
+
+    @_inner_has("transform")
+    def transform(self, X: Any) -> Any:
+        """Transform each trial with its subject's clone.
+
+        Parameters
+        ----------
+        X : array-like, DataArray or Epochs of shape (trial, channel, ...)
+            Trials of subjects that `fit` saw.
+
+        Returns
+        -------
+        DataArray of shape (trial, channel, ...)
+            The subjects' results in one stack, in the order of `X`. For one subject that was
+            not stacked, whatever the clone returns.
+        """
+        X = unwrap(X)
+        return _stacked(X, self._apply(X, lambda estimator, own: estimator.transform(own)))
+
+    @_inner_has("predict")
     def predict(self, X: Any) -> np.ndarray:
         """Predict each trial with its subject's clone.
 
@@ -137,8 +187,11 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("The subjects showed different classes in fit. Use predict_proba.")
         return self._gather(X, lambda estimator, own: estimator.decision_function(own))
 
+    @_inner_has("predict")
     def score(self, X: Any, y: ArrayLike) -> float:
         """Accuracy over all trials, or R^2 for a regressor.
+
+        New trials of the stimuli that were trained on are refused.
 
         Parameters
         ----------
@@ -152,12 +205,50 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
         float
             The score.
         """
-        return (accuracy_score if is_classifier(self) else r2_score)(y, self.predict(X))
+        with refuse_training_stimuli():
+            predicted = self.predict(X)
+        if is_classifier(self):
+            return accuracy_score(y, predicted)
+        return r2_score(
+            np.asarray(y).reshape(len(predicted), -1), predicted.reshape(len(predicted), -1)
+        )
 
     @property
     def n_features_in_(self) -> int:
         """The most features that any clone takes."""
         return max(estimator.n_features_in_ for estimator in self.estimators_.values())
+
+    def _fit(
+        self, method: str, X: Any, y: ArrayLike | None, groups: ArrayLike | None
+    ) -> list[Part]:
+        if y is None and get_tags(self).target_tags.required:
+            raise ValueError("PerSubject requires y to be passed, but the target y is None.")
+        y, groups = (
+            a if a is None or isinstance(a, xr.DataArray) else np.asarray(a) for a in (y, groups)
+        )
+        if isinstance(y, xr.DataArray) and y.ndim == 1:
+            y = y.values
+        check_consistent_length(X, y, groups)
+        self.estimators_, self.channels_, parts = {}, {}, []
+        for subject, rows, own in _subjects(X):
+            self.estimators_[subject], self.channels_[subject] = (
+                clone(self.estimator),
+                _channels(own),
+            )
+            fit = getattr(self.estimators_[subject], method)
+            extra = (
+                {} if groups is None else dict.fromkeys(_group_keys(self.estimator), groups[rows])
+            )
+            parts.append((subject, rows, own, fit(own, None if y is None else y[rows], **extra)))
+        self._stimuli, self._magnitudes = TrainingStimuli(), {}
+        if is_classifier(self.estimator):
+            self.classes_ = np.unique(np.hstack([e.classes_ for e in self.estimators_.values()]))
+            # A regressor may be given images, whose repeats and ranges are its own business.
+            if isinstance(X, np.ndarray | xr.DataArray) and X.dtype.kind in "fiub" and X.ndim > 1:
+                self._stimuli = TrainingStimuli.from_trials(X, y)
+                for subject, _, own, _ in parts:
+                    self._magnitudes[subject] = usual_magnitude(read_trials(own), slice(None))
+        return parts
 
     def _apply(self, X: Any, apply: Callable[[Any, Any], Any]) -> list[Part]:
         check_is_fitted(self)
@@ -168,10 +259,13 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
                 fitted, found = (Layout(("channel",), (len(n),)).named(n) for n in (names, given))
                 own = own.isel(channel=match_channels(fitted, found))
             parts.append((label, rows, own, apply(self.estimators_[subject], own)))
+            if subject in self._magnitudes:
+                check_unit(read_trials(own), slice(None), self._magnitudes[subject], "PerSubject")
         return parts
 
     def _gather(self, X: Any, apply: Callable[[Any, Any], Any]) -> np.ndarray:
         _, rows, _, outputs = zip(*self._apply(unwrap(X), apply), strict=True)
+        self._stimuli.check(X)
         if len(outputs) == 1:
             return np.asarray(outputs[0])
         return np.concatenate(outputs)[np.argsort(np.concatenate(rows))]
@@ -197,7 +291,8 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.estimator_type, tags.input_tags = inner.estimator_type, inner.input_tags
         tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
-        tags.target_tags.required = True
+        tags.transformer_tags = inner.transformer_tags
+        tags.target_tags.required = inner.target_tags.required or hasattr(self, "predict")
         return tags
 
 
@@ -223,3 +318,30 @@ def _subjects(X: Any) -> Iterator[tuple[Any, Any, Any]]:
 def _channels(X: Any) -> Names:
     named = isinstance(X, xr.DataArray) and "channel" in X.coords
     return tuple(map(str, X["channel"].values)) if named else ()
+
+
+def _group_keys(estimator: Any) -> list[str]:
+    """The keywords under which an estimator's ``fit`` takes groups."""
+    if isinstance(estimator, Pipeline):
+        keys = [f"{name}__{key}" for name, step in estimator.steps for key in _group_keys(step)]
+        return ["groups"] if keys and get_config()["enable_metadata_routing"] else keys
+    is_search = hasattr(estimator, "cv") and has_fit_parameter(estimator, "params")
+    return ["groups"] if has_fit_parameter(estimator, "groups") or is_search else []
+
+
+def _stacked(X: Any, parts: list[Part]) -> Any:
+    """The subjects' transformed trials in one stack, in the order of `X`."""
+    if len(parts) == 1 and (parts[0][0] is None or "electrode" not in X.coords):
+        return parts[0][3]
+    both = stack_subjects({subject: _labelled(own, output) for subject, _, own, output in parts})
+    order = np.concatenate([rows for _, rows, _, _ in parts])
+    return both if (np.diff(order) > 0).all() else both[np.argsort(order)]
+
+
+def _labelled(own: xr.DataArray, output: Any) -> xr.DataArray:
+    """A clone's output with the labels of its trials, which scikit-learn's transformers drop."""
+    if isinstance(output, xr.DataArray) and output.dims[1:2] == ("channel",):
+        return output
+    values = np.asarray(output)
+    coords = {name: coord for name, coord in own.coords.items() if set(coord.dims) <= {"trial"}}
+    return xr.DataArray(values, coords, ("trial", *Layout.plain(values.shape[1:], "channel").dims))

@@ -7,8 +7,10 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import confusion_matrix
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 import skecog as se
 from tests.decoding.planted import stack, subject
@@ -113,3 +115,57 @@ def test_trials_may_be_text_for_a_pipeline_to_read():
     lengths = FunctionTransformer(lambda X: [[len(name)] for name in X.values])
     y = [0, 1, 0, 1, 1, 0, 1, 0]
     assert se.PerSubject(make_pipeline(lengths, LogisticRegression())).fit(X, y).score(X, y) == 1
+
+
+def test_targets_with_several_axes():
+    X = stack()[0].mean("time", skipna=False)
+    y = X.values[:, :4].reshape(-1, 2, 2)
+    assert se.PerSubject(se.RidgeEncoder()).fit(X, y).score(X, y) > 0.99
+
+
+def test_groups_reach_the_steps_that_take_them():
+    X, y = stack(n=30)
+    search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=GroupKFold(2))
+    model = se.PerSubject(make_pipeline(se.Flatten(), search))
+    with pytest.raises(ValueError, match="groups"):
+        model.fit(X, y)
+    assert model.fit(X, y, groups=np.arange(60) // 3).score(X, y) > 0.9
+    assert se.PerSubject(linear()).fit(X, y, groups=np.arange(60)).score(X, y) > 0.9
+
+
+def test_a_score_on_repeats_of_training_stimuli_is_refused():
+    X, y = stack()
+    X = X.assign_coords(stimulus=("trial", np.arange(180) % 45))
+    first = np.arange(180) % 90 < 45
+    with pytest.raises(ValueError, match="StimulusKFold"):
+        se.PerSubject(linear()).fit(X[first], y[first]).score(X[~first], y[~first])
+
+
+def test_a_transformer_treats_each_subject_as_if_alone():
+    X, order = stack()[0], np.random.default_rng(0).permutation(180)
+    step = make_pipeline(se.BipolarReref(), se.Crop((0.02, None)))
+    parts = {"A": subject(4, 0), "B": subject(6, 1)}
+    expected = se.stack_subjects({name: step.fit_transform(part) for name, part in parts.items()})
+    model = se.PerSubject(step)
+    xr.testing.assert_equal(model.fit_transform(X), expected)
+    shuffled = model.transform(X[order])
+    for name in "electrode", "subject", "label":
+        assert_array_equal(shuffled[name], expected[name][order])
+    assert_array_equal(shuffled, expected[order])
+    assert_array_equal(model.transform(X[:5]), expected[:5, :3])
+    assert not hasattr(model, "predict")
+
+
+def test_what_a_transformer_learns_is_cross_validated_ahead_of_a_joint_decoder():
+    X, y = stack()
+    X = X.mean("time", skipna=False) * np.repeat([1, 1000], 90)[:, None]
+    scaled = se.PerSubject(StandardScaler()).fit(X[::2]).transform(X[1::2])
+    expected = StandardScaler().fit(X[:90:2, :4].values).transform(X[1:90:2, :4].values)
+    assert_allclose(scaled[:45, :4], expected)
+    model = make_pipeline(se.PerSubject(StandardScaler()), se.LinearSetDecoder(random_state=0))
+    assert cross_val_score(model, X, y, cv=[(np.arange(0, 180, 2), np.arange(1, 180, 2))]) > 0.9
+
+
+def test_a_transformer_passes_scikit_learns_checks():
+    results = check_estimator(se.PerSubject(StandardScaler()), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) >= 44
