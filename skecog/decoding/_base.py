@@ -24,6 +24,7 @@ from ..model_selection import TrainingStimuli, refuse_training_stimuli, repeat_g
 from ..trials import Layout, Trials, read_trials, trial_coord
 from ._empirical_bayes import log_shares
 from ._features import Scaling
+from ._gain import Gain
 from ._subjects import Reader, Roster
 
 ClassWeight = dict[Any, float] | str | None
@@ -59,6 +60,7 @@ class TrainingRecord:
         class_weight: ClassWeight,
         *,
         by_electrode: bool = True,
+        gain_correction: str | None,
     ) -> tuple["TrainingRecord", Labelled]:
         """Record the trials. Without `by_electrode`, the roster stays empty."""
         labels = _check_labels(trials, y)
@@ -82,7 +84,7 @@ class TrainingRecord:
             Layout(given.dims, given.shape, axes, labelled=given.labelled),
             reader.shape,
             reader.roster,
-            Scaling.learn(reader),
+            Scaling.learn(reader, codes, gain_correction),
             TrainingStimuli.from_trials(trials.wrap(trials.values), labels),
         )
         return record, data
@@ -102,8 +104,8 @@ class TrainingRecord:
         reader = Reader.for_fit(trials, self.roster)
         new = asdict(TrainingStimuli.from_trials(trials.wrap(trials.values), labels))
         stimuli = TrainingStimuli(**{k: old + new[k] for k, old in asdict(self.stimuli).items()})
-        scaling = self.scaling.extend(reader)
         data = Labelled(reader, np.searchsorted(self.classes, labels), _design(trials, groups))
+        scaling = self.scaling.extend(reader, data.y)
         return replace(self, roster=reader.roster, scaling=scaling, stimuli=stimuli), data
 
 
@@ -129,6 +131,11 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
             unused = np.isin(roster.numbers(i), roster.unused)
             excluded[subject] = np.array(roster.electrodes[i])[unused].tolist()
         return excluded
+
+    @property
+    def gain_correction_(self) -> str | None:
+        """How a change of gain is undone: ``"trial"``, ``"batch"``, or ``None`` for not at all."""
+        return self._record.scaling.gain.mode
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability.
@@ -205,7 +212,7 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
     def _reader(self, X: Any) -> Reader:
         reader = Reader.for_predict(self._check_trials(X, reset=False), self._record.roster)
         self._record.scaling.check_unit(reader, type(self).__name__)
-        return reader
+        return self._record.scaling.gain.correct_batch(reader)
 
     def _warn_of_new_subjects(self, n_trials: int, outcome: str) -> None:
         warnings.warn(
@@ -230,22 +237,27 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
             "subjects": roster.subjects,
             "electrodes": roster.electrodes,
             "unused": roster.unused,
+            "positions": roster.positions,
             "statistics": scaling.tables,
             "whiteners": scaling.whiteners,
             "magnitudes": scaling.magnitudes,
+            "gain_correction": scaling.gain.mode,
+            "size_weights": scaling.gain.weights,
+            "usual_sizes": scaling.gain.usual,
             "training_stimuli": asdict(record.stimuli),
         }
 
     def _set_input_state(self, state: State) -> None:
         axes = {dim: ((dim,), labels) for dim, labels in state["axis_labels"].items()}
+        gain = Gain(state["gain_correction"], state["size_weights"], state["usual_sizes"])
         self._record = TrainingRecord(
             state["classes"],
             state["class_weight"],
             state["log_priors"],
             Layout(state["dims"], state["sizes"], axes, labelled=state["labelled"]),
             state["channel_shape"],
-            Roster(state["subjects"], state["electrodes"], state["unused"]),
-            Scaling(state["statistics"], state["whiteners"], state["magnitudes"]),
+            Roster(state["subjects"], state["electrodes"], state["unused"], state["positions"]),
+            Scaling(state["statistics"], state["whiteners"], state["magnitudes"], gain),
             TrainingStimuli(**state["training_stimuli"]),
         )
         self.n_features_in_ = state["sizes"][0]

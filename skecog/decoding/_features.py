@@ -5,7 +5,7 @@ Each such description is called a view, and has the shape ``(trial, channel, fre
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -13,7 +13,8 @@ import scipy.fft
 
 from ..trials import Layout, Trials, check_unit, sample_rows, usual_magnitude
 from ._empirical_bayes import MAX_CHANNELS, inverse_root, shrink
-from ._subjects import SHARED, UNSEEN, Batch, Reader, sample
+from ._gain import Gain
+from ._subjects import SHARED, UNSEEN, Batch, Reader, as_one_electrode, inverse, present_only
 
 # "damped" is the waveform divided by its variance, so that trials with artefacts count less.
 # "local_power" is the power after decorrelating the channels, which removes what they share.
@@ -22,7 +23,6 @@ VIEWS = ("waveform", "damped", "power", "local_power")
 _MAX_BINS, _MAX_FEATURES = 64, 320
 _WINDOWS = 7  # each a quarter of the trial, overlapping by half
 _LIMIT = 4  # robust standard deviations
-_SAMPLE_VALUES, _SAMPLE_TRIALS = 2**22, 32
 
 Tables = dict[str, np.ndarray]
 Measure = Callable[[np.ndarray], np.ndarray]
@@ -50,43 +50,46 @@ class Scaling:
     tables: Tables  # statistics by electrode number; row 0 serves unseen electrodes
     whiteners: list[Tables]  # by subject and view: the inverse root of the channels' covariance
     magnitudes: dict[int, tuple[float, float]]  # by subject: the usual range of a trial's size
+    gain: Gain
 
     @classmethod
-    def learn(cls, reader: Reader) -> "Scaling":
-        """Measure the electrodes of the roster, and then all channels as if they were one."""
-        rows = _sample(reader, np.arange(len(reader)))
-        parts = [reader.read(own) for own in reader.by_subject(rows).values()]
-        own = cls({}, [], {UNSEEN: usual_magnitude(_readable(reader, rows), slice(None))}).extend(
-            reader
-        )
-        shared = _measure(*_as_one_electrode(parts), channel_views(reader.shape))[0]
-        for name in own.tables.keys() & shared.keys():
-            own.tables[name][SHARED] = shared[name][0]
-        own.tables.update({name: shared[name] for name in shared.keys() - own.tables.keys()})
-        return own
+    def learn(cls, reader: Reader, y: np.ndarray, gain_correction: str | None) -> "Scaling":
+        """Measure all channels as if they were one electrode, and then each on its own."""
+        gain = Gain.learn(gain_correction, reader, y)
+        pooled = as_one_electrode(reader, gain.correct_trials)
+        magnitude = usual_magnitude(_readable(reader, np.arange(len(reader))), slice(None))
+        shared = _measure(*pooled, channel_views(reader.shape))[0]
+        return cls(shared, [], {UNSEEN: magnitude}, gain)._with_subjects(reader)
 
-    def extend(self, reader: Reader) -> "Scaling":
-        """Add the subjects of the roster that have not been measured yet."""
+    def extend(self, reader: Reader, y: np.ndarray) -> "Scaling":
+        """Add the subjects of `reader`, who come last in its roster."""
+        return replace(self, gain=self.gain.extend(reader, y))._with_subjects(reader)
+
+    def _with_subjects(self, reader: Reader) -> "Scaling":
         tables, whiteners, magnitudes = self.tables, list(self.whiteners), dict(self.magnitudes)
         for subject in range(len(whiteners), len(reader.roster.subjects)):
             rows = np.flatnonzero(reader.subjects == subject)
-            batch = reader.read(_sample(reader, rows)).arrange(reader.roster.numbers(subject))
-            magnitudes[subject] = usual_magnitude(_readable(reader, rows), slice(None))
+            batch = self.gain.correct_trials(reader.read(reader.sample(rows)))
+            batch = batch.arrange(reader.roster.numbers(subject))
             own, whitener = _measure(batch.values, batch.present, views_for(reader.shape))
+            # Some views serve known electrodes alone, so their row 0 is blank.
             tables = {
                 name: np.concatenate([tables.get(name, np.zeros_like(new[:1])), new])
                 for name, new in own.items()
             }
             whiteners.append(whitener)
-        return Scaling(tables, whiteners, magnitudes)
+            magnitudes[subject] = usual_magnitude(_readable(reader, rows), slice(None))
+        return Scaling(tables, whiteners, magnitudes, self.gain)
 
     def features(self, reader: Reader, rows: np.ndarray) -> "Features":
         """The views of the trials `rows`, which are one subject's."""
-        return Features(self, reader.read(rows))
+        return Features(self, self.gain.correct_trials(reader.read(rows)))
 
-    def check_unit(self, reader: Reader, estimator: str, rows: np.ndarray | None = None) -> None:
+    def check_unit(self, reader: Reader, estimator: str) -> None:
         """Refuse trials whose values are far larger or smaller than their subject's in fit."""
-        for subject, own in reader.by_subject(rows).items():
+        if self.gain.mode == "trial":
+            return
+        for subject, own in reader.by_subject().items():
             check_unit(_readable(reader, own), slice(None), self.magnitudes[subject], estimator)
 
 
@@ -139,31 +142,12 @@ def view_axes(view: str, layout: Layout, shape: tuple[int, int]) -> Tables:
     return {"freq": hertz @ bands / bands.sum(axis=0), "window": centres}
 
 
-def _sample(reader: Reader, rows: np.ndarray) -> np.ndarray:
-    size = _SAMPLE_VALUES // math.prod(reader.trials.layout.shape)
-    return sample(rows, max(size, _SAMPLE_TRIALS))
-
-
 def _readable(reader: Reader, rows: np.ndarray) -> Trials:
     """A few of the trials `rows`, with NaN in the channels that are not read."""
     rows = rows[sample_rows(len(rows))]
     values = reader.trials.read(rows)
     values[~reader.present[rows]] = np.nan
     return Trials(values, reader.trials.layout, {})
-
-
-def _as_one_electrode(parts: list[Batch]) -> tuple[np.ndarray, np.ndarray]:
-    values = np.concatenate([part.values[part.present] for part in parts])[:, None]
-    return values, np.ones((len(values), 1), bool)
-
-
-def _present_only(values: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """For each electrode, its present trials over and over, so that statistics need no mask."""
-    if present.all():
-        return values
-    turns = np.arange(len(present))[:, None] % np.maximum(present.sum(axis=0), 1)
-    trials = np.take_along_axis(np.argsort(~present, axis=0, kind="stable"), turns, axis=0)
-    return values[trials, np.arange(present.shape[1])]
 
 
 def _measure(
@@ -173,7 +157,7 @@ def _measure(
     tables, whiteners = {}, {}
 
     def statistic(name: str, measure: Measure, values: np.ndarray) -> np.ndarray:
-        tables[name] = measure(_present_only(values, present)).astype(np.float32)
+        tables[name] = measure(present_only(values, present)).astype(np.float32)
         return tables[name]
 
     signals, whiten = _standardise(values, present, statistic), present.shape[1] <= MAX_CHANNELS
@@ -189,7 +173,7 @@ def _measure(
 
 def _standardise(values: np.ndarray, present: np.ndarray, statistic: Statistic) -> np.ndarray:
     values = values - statistic("offset", lambda v: np.median(v, (0, 3))[..., None], values)
-    values *= statistic("gain", lambda v: _inverse(_spread(v)), values) * present[..., None, None]
+    values *= statistic("gain", lambda v: inverse(_spread(v)), values) * present[..., None, None]
     return values
 
 
@@ -212,11 +196,11 @@ def _view(
     x -= own("median", lambda v: np.median(v, axis=0), x)
     if view == "damped":
         variance = np.square(x).mean(axis=(2, 3), keepdims=True)
-        x /= 1 + variance * own("precision", lambda v: _inverse(_typical(v)), variance)
+        x /= 1 + variance * own("precision", lambda v: inverse(_typical(v)), variance)
     limit = own("limit", _limit, x)
     np.clip(x, -limit, limit, out=x)
     x -= own("mean", lambda v: v.mean(axis=0), x)
-    x *= own("gain", lambda v: _inverse(v.std(axis=(0, 3))[..., None]), x)
+    x *= own("gain", lambda v: inverse(v.std(axis=(0, 3))[..., None]), x)
     x[~present] = 0
     return x
 
@@ -240,11 +224,6 @@ def _limit(centred: np.ndarray) -> np.ndarray:
     """Where to clamp: not below a peak that many trials reach, as a burst of spikes does."""
     peaks = np.quantile(np.abs(centred).max(axis=3, keepdims=True), 0.8, axis=0)
     return np.maximum(_LIMIT * _spread(centred), peaks)
-
-
-def _inverse(scale: np.ndarray) -> np.ndarray:
-    """``1 / scale``, and 0 for a flat channel."""
-    return np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
 
 
 def _bin(signals: np.ndarray) -> np.ndarray:

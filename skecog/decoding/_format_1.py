@@ -15,11 +15,15 @@ def migrate(fitted: State) -> State:
                 "subject": subject,
                 "log_priors": model["frequencies"],
                 "views": _renamed(model["linear"]),
+                "alone": {},
+                "patterns": {},  # they need the training trials
             }
             for subject, model in path["subjects"].items()
         ],
         "temporal": _renamed(path["temporal"]),
         "stacking_weights": path["weights"],
+        "transfer": None,
+        "transfer_weight": 0.0,
     }
     return {
         "input": _input(fitted),
@@ -53,9 +57,13 @@ def _input(fitted: State) -> State:
         "subjects": roster.subjects,
         "electrodes": roster.electrodes,
         "unused": [],
+        "positions": np.full((roster.n_electrodes, 3), np.nan),
         "statistics": tables,
         "whiteners": [_renamed(own) for own in fitted["scaling_"]["whiteners"]],
         "magnitudes": {s: _magnitude(tables, own) for s, own in rows.items()},
+        "gain_correction": None,
+        "size_weights": None,
+        "usual_sizes": {},
         "training_stimuli": {},
     }
 

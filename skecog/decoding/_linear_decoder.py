@@ -1,6 +1,7 @@
 """A linear classifier for each subject, under a prior that all subjects learn together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,23 @@ from .._saving import Saveable, State
 from ..model_selection import inner_folds
 from ._base import BaseSetDecoder, ClassWeight, Labelled, TrainingRecord
 from ._empirical_bayes import Linear
-from ._features import VIEWS, Tables, view_axes, views_for
-from ._stacking import HeldOut, LinearModels, SubjectModel, Task, fit_subjects, predict_logits
-from ._subjects import UNSEEN, Reader
+from ._features import VIEWS, Scaling, Tables, view_axes, views_for
+from ._gain import GAIN_CORRECTIONS, Gain
+from ._stacking import (
+    HeldOut,
+    LinearModels,
+    SubjectModel,
+    Task,
+    fit_subjects,
+    predict_logits,
+    stack,
+)
+from ._subjects import UNSEEN, Reader, sample
 
+TRANSFERS = ("auto", "names", "positions", None)
+
+_TRANSFER_TRIALS = 300  # on which the weight of transfer is fitted
+_WORTH_KEEPING = 0.02  # the accuracy that a trial's size must add for it to be kept
 _ENOUGH_HELD_OUT = 3000  # trials, beyond which further folds would not change the weights
 
 
@@ -40,6 +54,18 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         ``"damped"`` the same, scaled down where a channel is noisy in a trial. ``"power"`` is the
         log power in half-octave bands and seven windows, and ``"local_power"`` the same after the
         channels have been decorrelated. The powers need 32 samples. By default, all that apply.
+    gain_correction : {"auto", "trial", "batch", None}, default="auto"
+        How to undo another gain at `predict`. ``"trial"`` divides each trial by its overall size,
+        in `fit` too, so that no gain or unit changes a prediction. ``"batch"`` keeps the sizes. It
+        rescales a subject's trials together, and warns, if there are at least 20 and no mix of
+        classes explains their size. ``"auto"`` takes ``"batch"`` for counts, for trials of under
+        32 values, and if the size adds over two points of held-out accuracy; otherwise
+        ``"trial"``. Except with ``"trial"``, values ten times off those in `fit` are an error.
+    transfer : {"auto", "names", "positions", None}, default="auto"
+        How a new subject's channels are matched to the electrodes of known subjects, whose
+        models then predict for it. ``"auto"`` goes by positions where both have them, and
+        otherwise by names, and warns. Positions must be in one space and unit, and match within
+        three quarters of the electrodes' spacing.
     n_splits : int, default=5
         The inner folds on which the candidate models are weighed. They keep stimuli and runs
         whole. Once 3,000 trials have been held out, the other folds are skipped.
@@ -54,12 +80,17 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
     ----------
     classes_ : ndarray
         The labels, in the order of `predict_proba`.
+    transfer_weight_ : float
+        The factor on the known subjects' logits for a new subject. It is fitted by predicting
+        each known subject from the others, and is near 0 if matching electrodes proved to have
+        nothing in common. Where no two known subjects match, it is 1, and untested.
     n_features_in_ : int
         The number of channels in `fit`, padding included.
 
     See Also
     --------
     SetDecoder : Adds a network to this decoder.
+    skecog.plotting.PatternDisplay : Draws `patterns_`.
 
     Notes
     -----
@@ -76,11 +107,16 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
     their held-out logits, which is stacking [3]_. The weighted sum of the candidates, refitted on
     all trials, is one linear model for each subject.
 
+    A weight may serve only to cancel noise, so `coef_` does not show where the classes differ.
+    `patterns_` does [4]_.
+
     References
     ----------
     .. [1] Chen, Wiesel, Eldar and Hero (2010). Shrinkage algorithms for MMSE covariance estimation.
     .. [2] MacKay (1992). Bayesian interpolation.
     .. [3] Wolpert (1992). Stacked generalization.
+    .. [4] Haufe and others (2014). On the interpretation of weight vectors of linear models in
+       multivariate neuroimaging.
 
     Examples
     --------
@@ -93,18 +129,25 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
     >>> decoder = LinearSetDecoder(random_state=0).fit(X[::2], y[::2])
     >>> decoder.score(X[1::2], y[1::2]) > 0.9
     True
+    >>> face = decoder.patterns_["waveform"].sel(subject="B", label="face")
+    >>> abs(face).mean("time").idxmax("electrode").item()
+    '3'
     """
 
     def __init__(
         self,
         views: Sequence[str] | None = None,
         *,
+        gain_correction: str | None = "auto",
+        transfer: str | None = "auto",
         n_splits: int = 5,
         class_weight: ClassWeight = None,
         verbose: bool = True,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.views = views
+        self.gain_correction = gain_correction
+        self.transfer = transfer
         self.n_splits = n_splits
         self.class_weight = class_weight
         self.verbose = verbose
@@ -166,20 +209,48 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         models = self._models.subjects.items()
         return self._label({s: {v: m.coef for v, m in own.views.items()} for s, own in models})
 
+    @property
+    def patterns_(self) -> xr.Dataset:
+        """The activation patterns of ``"waveform"`` and ``"power"``, with the axes of `coef_`.
+
+        Each value is the covariance of a feature with the standardised logit of a class, over
+        the training trials: how many of its standard deviations the feature lies higher in a
+        trial that looks like that class.
+        """
+        check_is_fitted(self)
+        patterns = {s: own.patterns for s, own in self._models.subjects.items() if own.patterns}
+        if not patterns:
+            raise AttributeError(
+                'patterns_ needs the view "waveform" or "power", and a file of format 1 has none. '
+                "Fit again."
+            )
+        return self._label(patterns)
+
     def _fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None) -> tuple[Labelled, HeldOut]:
         count("n_splits", self.n_splits, 2)
+        one_of("gain_correction", self.gain_correction, GAIN_CORRECTIONS)
+        one_of("transfer", self.transfer, TRANSFERS)
         views = [self.views] if isinstance(self.views, str) else self.views
         for view in VIEWS if views is None else views or [views]:
             one_of("views", view, VIEWS)
         trials = self._check_trials(X, reset=True)
-        record, data = TrainingRecord.learn(trials, y, groups, self.class_weight)
+        record, data = TrainingRecord.learn(
+            trials, y, groups, self.class_weight, gain_correction=self.gain_correction
+        )
         possible = views_for(record.shape)
         if views is not None and not set(views) <= set(possible):
             raise ValueError(f"views={self.views!r}, but trials of this shape have {possible}.")
         views = tuple(view for view in possible if views is None or view in views)
         task = self._task(data, record)
         models, held_out = fit_subjects(LinearModels(), task, record.scaling, views, self.verbose)
+        if self.gain_correction == "auto" and _size_matters(task, record.scaling.gain, held_out):
+            record = replace(record, scaling=Scaling.learn(data.reader, data.y, "batch"))
+            models, held_out = fit_subjects(
+                LinearModels(), task, record.scaling, views, self.verbose
+            )
         self._record, self._models = record, models
+        self._transfer = self.transfer
+        self.transfer_weight_ = self._weigh_transfer(data, held_out.log_priors)
         return data, held_out
 
     def _adapt(self, X: Any, y: ArrayLike, groups: ArrayLike | None) -> tuple[Labelled, HeldOut]:
@@ -203,12 +274,16 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
     def _logits(self, reader: Reader) -> np.ndarray:
         log_priors, logits = self._known_logits(reader)
         new = np.flatnonzero(reader.subjects == UNSEEN)
+        borrowed, matched = self._transferred_logits(reader, new)
+        logits, new = logits + self.transfer_weight_ * borrowed, new[~matched[new]]
         if len(new):
             raise ValueError(
                 f"Trial {new[0]} of X is of none of the subjects {self._record.roster.subjects}"
+                f", and transfer={self._transfer!r} matches it to none of their electrodes"
                 ". Name a known subject with as_trials(X, subject=...), or teach a new one with "
                 "adapt(X, y)."
             )
+        self._warn_of_transfer(matched.sum())
         return log_priors + logits
 
     def _known_logits(self, reader: Reader) -> tuple[np.ndarray, np.ndarray]:
@@ -220,6 +295,37 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         models = {subject: model.views for subject, model in subjects.items()}
         rows = np.flatnonzero(np.isin(reader.subjects, list(models)))
         return log_priors, predict_logits(models, record.scaling, reader, rows, len(record.classes))
+
+    def _donors(self, reader: Reader, rows: np.ndarray) -> Iterator[tuple[Reader, np.ndarray]]:
+        if self._transfer is not None and len(rows):
+            yield from reader.as_donors(rows, list(self._models.subjects), self._transfer)
+
+    def _transferred_logits(
+        self, reader: Reader, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean output of other subjects' models for `rows`, and which trials have any."""
+        scaling, n_classes = self._record.scaling, len(self.classes_)
+        models = {s: model.alone or model.views for s, model in self._models.subjects.items()}
+        logits, matched = np.zeros((len(reader), n_classes)), np.zeros(len(reader), bool)
+        for donor, shares in self._donors(reader, rows):
+            own = np.flatnonzero(shares)
+            logits += shares[:, None] * predict_logits(models, scaling, donor, own, n_classes)
+            matched[own] = True
+        return logits, matched
+
+    def _weigh_transfer(self, data: Labelled, log_priors: np.ndarray) -> float:
+        """Predict each subject from the others, and find how far that can be trusted."""
+        few = sample(np.arange(len(data.y)), _TRANSFER_TRIALS)
+        logits, rows = self._transferred_logits(data.reader, few)
+        return float(stack(logits[rows, :, None], log_priors[rows], data.y[rows], np.ones(1), 1)[0])
+
+    def _warn_of_transfer(self, n_trials: int) -> None:
+        if n_trials and self._transfer == "auto":
+            self._warn_of_new_subjects(
+                n_trials,
+                'get the models of those whose electrodes match (transfer="names" or "positions" '
+                "asks for that)",
+            )
 
     def _label(self, by_subject: dict[int, Tables]) -> xr.Dataset:
         """Join each subject's (class, electrode, feature) arrays, and name their axes."""
@@ -233,6 +339,9 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         pairs = [(roster.subjects[s], name) for s in by_subject for name in roster.electrodes[s]]
         subjects, names = zip(*pairs, strict=True)
         coords: State = {"label": record.classes, "electrode": list(names)}
+        positions = roster.positions[np.concatenate([roster.numbers(s) for s in by_subject]) - 1]
+        if np.isfinite(positions).all(axis=1).any():
+            coords |= {axis: ("electrode", positions[:, i]) for i, axis in enumerate("xyz")}
         labelled = xr.Dataset(variables, coords)
         if set(subjects) == {None}:
             return labelled
@@ -248,10 +357,13 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
             own["subject"]: SubjectModel(
                 own["log_priors"],
                 {view: Linear(**model) for view, model in own["views"].items()},
+                {view: Linear(**model) for view, model in own["alone"].items()},
+                own["patterns"],
             )
             for own in saved["subjects"]
         }
         self._models = LinearModels(subjects, saved["temporal"], saved["stacking_weights"])
+        self._transfer, self.transfer_weight_ = saved["transfer"], saved["transfer_weight"]
 
     def _model_state(self) -> State:
         def plain(models: dict[str, Linear]) -> State:
@@ -263,9 +375,41 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
                     "subject": subject,
                     "log_priors": own.log_priors,
                     "views": plain(own.views),
+                    "alone": plain(own.alone),
+                    "patterns": own.patterns,
                 }
                 for subject, own in self._models.subjects.items()
             ],
             "temporal": self._models.temporal,
             "stacking_weights": self._models.weights,
+            "transfer": self._transfer,
+            "transfer_weight": self.transfer_weight_,
         }
+
+
+def _size_matters(task: Task, gain: Gain, held_out: HeldOut) -> bool:
+    """Whether the trials' sizes, which scaling them removed, would add to the balanced accuracy.
+
+    A linear discriminant on the log size is stacked with the held-out logits. What it adds must be
+    worth having, and above two standard errors.
+    """
+    reader, y, n_classes, folds = task
+    if gain.mode != "trial" or not folds:
+        return False
+    sizes, by_size = np.log(gain.sizes(reader) + 0.01), np.zeros((len(y), n_classes))
+    for train, valid in folds:
+        tested = reader.by_subject(valid)
+        for subject, own in reader.by_subject(train).items():
+            centred = sizes - sizes[own].mean()
+            counts = np.bincount(y[own], minlength=n_classes)
+            means = np.bincount(y[own], centred[own], n_classes) / counts.clip(1)
+            variance = np.var(centred[own] - means[y[own]]) + 1e-6
+            rows = tested.get(subject, valid[:0])
+            by_size[rows] = (centred[rows, None] - means / 2) * means / variance
+    rows, truth = held_out.rows, y[held_out.rows]
+    both = np.dstack([held_out.logits, by_size])[rows]
+    weights = stack(both, held_out.log_priors[rows], truth, np.array([1.0, 0]), 1)
+    correct = [(both @ w).argmax(axis=1) == truth for w in (weights, np.array([1, 0]))]
+    balance = len(truth) / len(np.unique(truth)) / np.bincount(truth)[truth]
+    added = np.subtract(*correct, dtype=float) * balance
+    return bool(added.mean() > max(_WORTH_KEEPING, 2 * added.std() / np.sqrt(len(added))))

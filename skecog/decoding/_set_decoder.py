@@ -29,7 +29,8 @@ from ..nn import (
 from . import _format_1
 from ._base import BaseSetDecoder, ClassWeight, Labelled, TrainingRecord
 from ._empirical_bayes import cross_entropy
-from ._linear_decoder import LinearSetDecoder
+from ._gain import GAIN_CORRECTIONS
+from ._linear_decoder import TRANSFERS, LinearSetDecoder
 from ._network import ClassifierNet, Feed, FrontEnd, infer
 from ._stacking import HeldOut, stack
 from ._subjects import UNSEEN, Reader
@@ -40,6 +41,7 @@ _LEAST_GAIN = 2.0  # in log likelihood: a likelihood ratio test of one weight, a
 _THESIS: dict[str, Any] = {
     "electrode_embedding": False,
     "linear_path": False,
+    "gain_correction": None,
     "front_end": "tcn",
     "width": 84,
     "channel_dropout": 0.0,
@@ -78,6 +80,12 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         the decoder knows neither subjects nor electrodes, and so has no linear path.
     linear_path : bool, default=True
         With False, the network decides alone, and the decoder cannot `adapt`.
+    gain_correction : {"auto", "trial", "batch", None}, default="auto"
+        How to undo another gain at `predict`, as in `LinearSetDecoder`. Without a linear path,
+        ``"auto"`` means ``"batch"``.
+    transfer : {"auto", "names", "positions", None}, default="auto"
+        How a new subject's channels are matched to known electrodes, as in `LinearSetDecoder`.
+        Without a match, or a linear path, the subject gets the network's shared weights alone.
     front_end : {"features", "tcn"}, default="features"
         Embed a channel from its waveform in at most 64 bins and its band power, or with the
         thesis's convolutional network at the full rate.
@@ -155,6 +163,8 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         *,
         electrode_embedding: bool = True,
         linear_path: bool = True,
+        gain_correction: str | None = "auto",
+        transfer: str | None = "auto",
         front_end: str = "features",
         width: int = 32,
         dropout: float = 0.3,
@@ -177,6 +187,8 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         self.pooling = pooling
         self.electrode_embedding = electrode_embedding
         self.linear_path = linear_path
+        self.gain_correction = gain_correction
+        self.transfer = transfer
         self.front_end = front_end
         self.width = width
         self.dropout = dropout
@@ -242,6 +254,7 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
                 groups,
                 self.class_weight,
                 by_electrode=self.electrode_embedding,
+                gain_correction="batch" if self.gain_correction == "auto" else self.gain_correction,
             )
             self._fit_network(data, *self._split(data, np.arange(len(data.y)), seed), seed)
             return self
@@ -325,10 +338,20 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         subjects = enumerate(self._record.roster.subjects)
         return {name: self._blend.get(i, (1.0, 1.0))[1] for i, name in subjects}
 
+    @property
+    def patterns_(self) -> xr.Dataset:
+        """The activation patterns of the linear models: see `LinearSetDecoder.patterns_`."""
+        check_is_fitted(self)
+        if self.linear_ is None:
+            raise AttributeError("patterns_ needs linear_path=True and electrode_embedding=True.")
+        return self.linear_.patterns_
+
     def _check_params(self) -> None:
         one_of("channel_mixing", self.channel_mixing, MIXINGS)
         one_of("pooling", self.pooling, POOLINGS)
         one_of("front_end", self.front_end, ("features", "tcn"))
+        one_of("gain_correction", self.gain_correction, GAIN_CORRECTIONS)
+        one_of("transfer", self.transfer, TRANSFERS)
         for name in ("electrode_embedding", "linear_path"):
             one_of(name, getattr(self, name), (True, False))
         for name in ("dropout", "channel_dropout", "weight_decay"):
@@ -343,6 +366,8 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
 
     def _new_linear(self, seed: int | None) -> LinearSetDecoder:
         return LinearSetDecoder(
+            gain_correction=self.gain_correction,
+            transfer=self.transfer,
             class_weight=self.class_weight,
             verbose=self.verbose,
             random_state=seed,
@@ -408,6 +433,15 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         if (linear := self.linear_) is not None:
             log_priors, own = linear._known_logits(reader)
             logits = log_priors + v[:, None] * own
+            # A new subject gets the donors' models as far as transfer works, and for the rest
+            # the network's shared weights.
+            borrowed, matched = linear._transferred_logits(reader, new)
+            for donor, shares in linear._donors(reader, new):
+                weights = shares * self._blend[int(donor.subjects[0])][1]
+                borrowed += weights[:, None] * self._network_logits(donor, np.flatnonzero(weights))
+            logits += linear.transfer_weight_ * borrowed
+            w[matched], new = max(1 - linear.transfer_weight_, 0), new[~matched[new]]
+            linear._warn_of_transfer(matched.sum())
         if len(new) and self.settings_["electrode_embedding"]:
             self._warn_of_new_subjects(len(new), "get the network's shared weights alone")
         return logits + w[:, None] * self._network_logits(reader, np.flatnonzero(w))
@@ -445,6 +479,7 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
 
     @classmethod
     def _migrate(cls, old: State) -> State:
+        old["params"] |= {"gain_correction": None, "transfer": None}
         return super()._migrate(old) | _format_1.migrate(old["fitted"])
 
     def __sklearn_tags__(self) -> Tags:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from .._parallel import thread_map
@@ -19,8 +20,8 @@ from ._empirical_bayes import (
     minimise,
     share_temporal_noise,
 )
-from ._features import Scaling, Tables
-from ._subjects import Reader, Roster, batches, sample, scratch
+from ._features import Scaling, Tables, channel_views
+from ._subjects import SHARED, Montage, Reader, Roster, batches, sample, scratch
 
 Split = tuple[np.ndarray, np.ndarray]
 Temporal = tuple[np.ndarray, np.ndarray]  # covariances over features: of noise, and of both priors
@@ -39,6 +40,8 @@ class SubjectModel:
 
     log_priors: np.ndarray
     views: ByView
+    alone: ByView  # without what other subjects' trials taught; empty if that is `views`
+    patterns: Tables  # by view: (class, electrode, feature)
 
 
 @dataclass(frozen=True)
@@ -94,19 +97,28 @@ def fit_subjects(
         equal = np.full(logits.shape[2] - 1, 0.5 / (logits.shape[2] - 1))
         shared = stack(logits[valid, :, :-1], log_priors[valid], y[valid], equal, _SHARED_STRENGTH)
         strength = _SUBJECT_STRENGTH
+    # The borrowed model is a whole decoder, so its weight must be free to travel further.
+    start, strengths = np.append(shared, 0), [strength] * len(shared) + [1]
 
     subjects, held_out = dict(known.subjects), np.zeros_like(log_priors)
     for subject, rows in rows_of.items():
         own = np.intersect1d(rows, valid)
-        weights = stack(logits[own], log_priors[own], y[own], np.append(shared, 0), strength)
+        weights = stack(logits[own], log_priors[own], y[own], start, strengths)
         held_out[own] = logits[own] @ weights
         models = {}
+        alone, is_alone = {}, not borrowed[subject]
         for view, of_view in zip(views, weights[:-1].reshape(len(views), 2, -1), strict=True):
             parts = candidates[view][subject]
             models[view] = _weighted_sum(parts, of_view.ravel())
             if other := borrowed[subject].get(view):
                 models[view] = _weighted_sum([models[view], other], np.array([1, weights[-1]]))
-        subjects[subject] = SubjectModel(log_priors[rows[0]], models)
+            alone[view] = _weighted_sum(parts[:_N_CANDIDATES], of_view.sum(axis=0))
+            is_alone &= parts[0] is parts[_N_CANDIDATES]
+        shown = {view: features[view] for view in channel_views(reader.shape) if view in views}
+        width = len(reader.roster.electrodes[subject])
+        patterns = _patterns(_apply(models, features, rows, n_classes), shown, rows, width)
+        alone = {} if is_alone else alone
+        subjects[subject] = SubjectModel(log_priors[rows[0]], models, alone, patterns)
     return LinearModels(subjects, temporal, shared), HeldOut(valid, log_priors, held_out)
 
 
@@ -128,7 +140,7 @@ def predict_logits(
 
 
 def stack(
-    logits: np.ndarray, offset: np.ndarray, y: np.ndarray, start: np.ndarray, strength: float
+    logits: np.ndarray, offset: np.ndarray, y: np.ndarray, start: np.ndarray, strength: ArrayLike
 ) -> np.ndarray:
     """Non-negative weights for held-out `logits` of shape ``(trial, class, model)``.
 
@@ -137,8 +149,8 @@ def stack(
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         loss, slope = cross_entropy(offset + logits @ weights, y)
-        gradient = np.tensordot(slope, logits, 2) + 2 * strength * (weights - start)
-        return loss + strength * np.square(weights - start).sum(), gradient
+        pull = np.multiply(strength, weights - start)
+        return loss + pull @ (weights - start), np.tensordot(slope, logits, 2) + 2 * pull
 
     return minimise(objective, start, lower_bound=0)
 
@@ -251,9 +263,28 @@ def _weighted_sum(models: list[Linear], weights: np.ndarray) -> Linear:
 
 
 def _borrow(known: LinearModels, roster: Roster, subject: int) -> ByView:
-    """The mean model of the earlier subjects whose electrodes have the same names."""
-    names = roster.electrodes[subject]
-    alike = [m.views for s, m in known.subjects.items() if roster.electrodes[s] == names]
+    """The mean model of the earlier subjects, on those of this one's electrodes that match."""
+    positions = roster.positions[roster.numbers(subject) - 1]
+    montage, alike = Montage(None, roster.electrodes[subject], positions), []
+    for donor, model in known.subjects.items():
+        numbers = roster.counterparts(donor, montage, "auto")
+        if (matched := numbers != SHARED).any():
+            columns = np.where(matched, numbers - roster.numbers(donor)[0], 0)
+            moved = {v: m.coef[:, columns] * matched[:, None] for v, m in model.views.items()}
+            alike.append({v: Linear(moved[v], m.intercept) for v, m in model.views.items()})
     shares = np.ones(len(alike)) / max(len(alike), 1)
     views = alike[0] if alike else ()
     return {view: _weighted_sum([models[view] for models in alike], shares) for view in views}
+
+
+def _patterns(logits: np.ndarray, features: Tables, rows: np.ndarray, width: int) -> Tables:
+    """The covariance of each feature with each class's standardised logit."""
+    centred = logits - logits.mean(axis=1, keepdims=True)
+    centred -= centred.mean(axis=0)
+    weights = centred / np.maximum(centred.std(axis=0), 1e-12) / len(rows)
+    patterns = {}
+    for view, values in features.items():
+        parts = batches(np.arange(len(rows)), values.shape[1:])
+        total = sum(np.tensordot(weights[part].T, values[rows[part], :width], 1) for part in parts)
+        patterns[view] = np.asarray(total, np.float32)
+    return patterns

@@ -2,18 +2,23 @@
 
 import math
 import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from ..trials import Trials, find_absent, match_names
 
 SHARED = 0  # the number of every electrode that the decoder has not seen
 UNSEEN = -1  # the number of every subject that it has not seen
 
+_SAMPLE_VALUES, _SAMPLE_TRIALS = 2**22, 32
 _BATCH_VALUES = 2**18
 _MOST_IN_MEMORY = 2**26  # values: 256 MB
+_REACH = 0.75  # of the spacing, which is just over half the diagonal of a grid's cell
 
 Names = tuple[str, ...]
 
@@ -23,6 +28,7 @@ class Montage(NamedTuple):
 
     subject: str | None
     names: Names | None  # "" for the padding of a stack
+    positions: np.ndarray  # (channel, 3), NaN where unknown
 
 
 @dataclass(frozen=True)
@@ -35,16 +41,17 @@ class Roster:
     subjects: list[str | None] = field(default_factory=list)
     electrodes: list[Names] = field(default_factory=list)
     unused: list[int] = field(default_factory=list)  # bad, not neural, or always absent in fit
+    positions: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
 
     def extend(self, montages: list[Montage], width: int) -> "Roster":
         """Add the subjects of `montages`, in order of appearance."""
-        found: dict[str | None, dict[str, None]] = {}
-        for subject, names in montages:
-            found.setdefault(subject, {}).update(
-                dict.fromkeys(filter(None, names or numbered(width)))
-            )
+        found: dict[str | None, dict[str, np.ndarray]] = {}
+        for subject, names, positions in montages:
+            located = zip(names or numbered(width), positions, strict=True)
+            found.setdefault(subject, {}).update({name: at for name, at in located if name})
+        positions = np.vstack([self.positions, *(list(own.values()) for own in found.values())])
         electrodes = [*self.electrodes, *map(tuple, found.values())]
-        return Roster([*self.subjects, *found], electrodes, self.unused)
+        return Roster([*self.subjects, *found], electrodes, self.unused, positions)
 
     @property
     def n_electrodes(self) -> int:
@@ -68,6 +75,30 @@ class Roster:
         if subject != UNSEEN and (numbers := self._match(subject, names, len(present))).any():
             return subject, numbers
         return UNSEEN, np.full(len(present), SHARED)
+
+    def counterparts(self, donor: int, montage: Montage, by: str) -> np.ndarray:
+        """For each channel of another subject, the donor's electrode that it stands for, or 0.
+
+        Where both have positions, ``"auto"`` goes by them alone: every patient has a contact G1.
+        """
+        numbers, width = self.numbers(donor), len(montage.positions)
+        own = self.positions[numbers - 1]
+        located = all(np.isfinite(at).all(axis=1).sum() > 1 for at in (own, montage.positions))
+        found = np.full(width, SHARED)
+        if located and by != "names":
+            apart = np.nan_to_num(cdist(own, own), nan=np.inf)
+            nearest = np.where(apart > 0, apart, np.inf).min(axis=1)
+            reach = _REACH * np.median(nearest[nearest < np.inf]) if nearest.min() < np.inf else 0
+            distances = np.fmin(cdist(montage.positions, own), reach)
+            channels, electrodes = linear_sum_assignment(distances**2)
+            close = distances[channels, electrodes] < reach
+            found[channels[close]] = numbers[electrodes[close]]
+        elif by != "positions":
+            names, known = montage.names or numbered(width), self.electrodes[donor]
+            # Channels that are only numbered are alike at most if there are as many of them.
+            if known != numbered(len(known)) or set(names) - {""} == set(known):
+                found = self._match_names(donor, names)
+        return np.where(np.isin(found, self.unused), SHARED, found)
 
     def _match(self, subject: int, names: Names | None, width: int) -> np.ndarray:
         """Electrode numbers by name, or by position if either side has no names."""
@@ -143,6 +174,7 @@ class Reader:
     subjects: np.ndarray  # (trial,): places in the roster
     electrodes: np.ndarray  # (trial, channel): their numbers
     present: np.ndarray  # (trial, channel): whether a model may read the channel
+    gains: dict[int, float] = field(default_factory=dict)  # by subject, to divide the values by
 
     @classmethod
     def for_fit(cls, trials: Trials, known: Roster) -> Self:
@@ -212,15 +244,46 @@ class Reader:
         parts = self.by_subject(rows).values()
         return [batch for own in parts for batch in batches(own, self.trials.layout.shape)]
 
+    def sample(self, rows: np.ndarray) -> np.ndarray:
+        """Enough of `rows` to measure each electrode's statistics on."""
+        size = _SAMPLE_VALUES // math.prod(self.trials.layout.shape)
+        return sample(rows, max(size, _SAMPLE_TRIALS))
+
     def read(self, rows: np.ndarray) -> Batch:
         """Load the trials `rows`, which are one subject's."""
         present, electrodes = self.present[rows], self.electrodes[rows]
         values = np.asarray(self.trials.values[rows], dtype=self.dtype)
         values[~present] = 0
+        if (subject := int(self.subjects[rows[0]])) in self.gains:
+            values /= self.gains[subject]
         if (electrodes == electrodes[0]).all():  # as a rule, and one row then broadcasts
             electrodes = electrodes[:1]
         values = values.reshape(*present.shape, *self.shape)
-        return Batch(values, present, electrodes, int(self.subjects[rows[0]]))
+        return Batch(values, present, electrodes, subject)
+
+    def as_donors(
+        self, rows: np.ndarray, donors: list[int], by: str
+    ) -> Iterator[tuple["Reader", np.ndarray]]:
+        """Read `rows` as if they were each other subject's who has matching electrodes.
+
+        With each reader comes the donor's share in every trial. A trial's shares follow how many
+        of each donor's electrodes it has, and sum to 1 if any donor matches.
+        """
+        montages, codes = read_montages(self.trials)
+        tables, shares = {}, np.zeros((len(donors), len(self)))
+        for donor, share in zip(donors, shares, strict=True):
+            tables[donor] = np.full((len(montages), self.present.shape[1]), SHARED, np.int32)
+            others = rows[self.subjects[rows] != donor]
+            for code in np.unique(codes[others]):
+                tables[donor][code] = self.roster.counterparts(donor, montages[code], by)
+            n_own = len(np.setdiff1d(self.roster.numbers(donor), self.roster.unused))
+            n_matched = (self.present[others] & (tables[donor][codes[others]] != SHARED)).sum(1)
+            share[others] = np.where(n_matched >= min(2, n_own), n_matched / n_own, 0)
+        shares /= np.maximum(shares.sum(axis=0), 1e-12)
+        for donor, share in zip(donors, shares, strict=True):
+            if share.any():
+                subjects, electrodes = np.full(len(self), donor), tables[donor][codes]
+                yield replace(self, subjects=subjects, electrodes=electrodes, gains={}), share
 
 
 def read_montages(trials: Trials) -> tuple[list[Montage], np.ndarray]:
@@ -235,7 +298,21 @@ def read_montages(trials: Trials) -> tuple[list[Montage], np.ndarray]:
     first_rows: dict[tuple[str | None, Names | None], int] = {}
     keys = enumerate(zip(labels, channels, strict=True))
     codes = np.unique([first_rows.setdefault(key, row) for row, key in keys], return_inverse=True)
-    return [Montage(label, own and tuple(map(str, own))) for label, own in first_rows], codes[1]
+    montages = [
+        Montage(label, own and tuple(map(str, own)), _positions(trials, row))
+        for (label, own), row in first_rows.items()
+    ]
+    return montages, codes[1]
+
+
+def _positions(trials: Trials, row: int) -> np.ndarray:
+    positions = np.tile([np.nan, np.nan, 0], (trials.layout.shape[0], 1))  # a flat grid has no z
+    for column, axis in zip(positions.T, "xyz", strict=True):
+        dims, values = {**trials.layout.coords, **trials.coords}.get(axis, ((), np.empty(0)))
+        if "channel" in dims:
+            values = values[row] if "trial" in dims else values
+            column[:] = column if np.isnan(values.astype(float)).all() else values
+    return positions
 
 
 def numbered(n_channels: int) -> Names:
@@ -263,3 +340,26 @@ def scratch(shape: tuple[int, ...]) -> np.ndarray:
         file.writelines([bytes(4 * math.prod(shape[1:]))] * shape[0])
         file.flush()
         return np.asarray(np.memmap(file, np.float32, "r+", shape=shape))
+
+
+def as_one_electrode(
+    reader: Reader, prepare: Callable[[Batch], Batch] = lambda batch: batch
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values and presence of a sample of trials, with each channel as a trial of its own."""
+    parts = reader.by_subject(reader.sample(np.arange(len(reader)))).values()
+    values = np.concatenate([prepare(reader.read(r)).values[reader.present[r]] for r in parts])
+    return values[:, None], np.ones((len(values), 1), bool)
+
+
+def present_only(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """For each electrode, its present trials over and over, so that statistics need no mask."""
+    if present.all():
+        return values
+    turns = np.arange(len(present))[:, None] % np.maximum(present.sum(axis=0), 1)
+    trials = np.take_along_axis(np.argsort(~present, axis=0, kind="stable"), turns, axis=0)
+    return values[trials, np.arange(present.shape[1])]
+
+
+def inverse(scale: np.ndarray) -> np.ndarray:
+    """``1 / scale``, and 0 for a flat channel."""
+    return np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)

@@ -4,6 +4,7 @@ from ._confusion import SubjectConfusionDisplay as SubjectConfusionDisplay
 from ._electrodes import ElectrodeMapDisplay as ElectrodeMapDisplay
 from ._ersp import ERSPDisplay as ERSPDisplay
 from ._montage import MontageDisplay as MontageDisplay
+from ._patterns import PatternDisplay as PatternDisplay
 from ._preferred import PreferredImagesDisplay as PreferredImagesDisplay
 from ._rdm import RDMComparisonDisplay as RDMComparisonDisplay
 from ._rdm import RDMDisplay as RDMDisplay

@@ -126,7 +126,7 @@ def test_order_padding_and_batch_do_not_matter(variant):
 @pytest.mark.parametrize("variant", ["default", "bilstm"])
 def test_a_new_subject_gets_predictions_and_a_warning(variant):
     decoder, _ = fitted(variant)
-    new = subject(9, 5, n_times=32, name="C")
+    new = subject(9, 5, strength=0.2, n_times=32, prefix="H", name="C")
     with pytest.warns(UserWarning, match="90 trials .* adapt"):
         results = [decoder.predict_proba(X) for X in (new, new.drop_vars("subject"), new.values)]
     assert_allclose(results[0].sum(axis=1), 1)
@@ -289,7 +289,7 @@ def test_training_is_the_same_with_its_features_on_disk(monkeypatch, embedding):
 def test_predictions_equal_those_of_plain_torch(linear_path):
     X, y = np.random.default_rng(0).normal(size=(900, 8, 90)), np.arange(900) % 2
     X[1::2, 0] = 1.2 * X[1::2, 0] + 0.1
-    decoder = quick(linear_path=linear_path).fit(X[:100], y[:100])
+    decoder = quick(linear_path=linear_path, gain_correction=None).fit(X[:100], y[:100])
     assert_allclose(decoder.predict_proba(X), PlainPredictor(decoder).predict_proba(X), atol=1e-4)
 
 
@@ -326,6 +326,14 @@ def test_a_network_alone_is_given_no_linear_model_by_adapt():
     new = subject(7, 3, n_times=32, name="C")
     with pytest.raises(ValueError, match="linear_path=False"):
         fitted("ffn")[0].adapt(new, new.label)
+
+
+def test_a_new_subject_gets_the_network_of_a_known_one_with_its_electrodes():
+    signs = np.random.default_rng(0).choice([-1, 1], (800, 3))
+    X, y = np.random.default_rng(1).normal(size=(800, 3)) + 3 * signs, signs[:, 0] == signs[:, 1]
+    X = se.as_trials(X, channels=["O1", "O2", "Fz"], subject=np.repeat(["A", "B"], [500, 300]))
+    decoder = se.SetDecoder(max_epochs=15, transfer="names", random_state=0).fit(X[:500], y[:500])
+    assert decoder.score(X[500:, ::-1], y[500:]) > 0.9
 
 
 def test_attention_map():
