@@ -3,6 +3,7 @@
 ``python -m benchmarks.speed.io`` compares peak memory at two lengths instead of time.
 """
 
+import os
 import tempfile
 from datetime import UTC, datetime
 from functools import partial
@@ -123,6 +124,7 @@ def bids_row(path, minutes):
     raw.set_annotations(mne.Annotations(onsets(minutes), 0.1, "image")).info["line_freq"] = 50
     where = mne_bids.BIDSPath("01", task="visual", root=path.parent / "bids", datatype="eeg")
     mne_bids.write_raw_bids(raw, where, verbose="error")
+    os.sync()
 
     def by_mne_bids():
         raw = mne_bids.read_raw_bids(where)
@@ -140,6 +142,7 @@ def cases(quick):
         minutes = 1 if quick else minutes
         with tempfile.TemporaryDirectory() as folder:
             path = write(folder, minutes)
+            os.sync()  # or the first reader competes with the writing
             ours = partial(se.io.read_recording, path, onsets(minutes))
             se.io.read_recording(path, [1])  # each is timed once, so imports must be done
             data = f"{minutes} min x 128 ch x 1 kHz, {name}"

@@ -104,7 +104,8 @@ def _from_series(series: "pynwb.ecephys.ElectricalSeries", path: Path) -> Record
         # HDF5 is quick at slices and slow at lists of columns.
         columns = (slice(picks.min(), picks.max() + 1),)[: data.ndim - 1]
         values = data[(slice(start, stop), *columns)].reshape(stop - start, -1)
-        return values.T[picks - picks.min()] * gains[picks, None] + series.offset
+        volts = values.T[picks - picks.min()] * gains[picks, None]
+        return volts + series.offset if series.offset else volts
 
     if series.timestamps is None:
         clock = Clock(times=np.array([series.starting_time or 0.0], float))
