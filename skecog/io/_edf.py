@@ -95,14 +95,17 @@ def _holds_annotations(signal: "edfio.EdfSignal") -> bool:
 
 def corrected(recording: Recording, raw: "mne.io.BaseRaw") -> Recording:
     """`recording`, made from MNE's `raw` of one or more such files, with what they also say."""
-    headers = [Header.read(Path(name)) for name in dict.fromkeys(raw.filenames)]
+    headers = [Header.read(Path(name)) for name in raw.filenames]
     header = headers[0]
     rows = _rows(header, raw)
     recording = _with_units(recording, header, rows, raw.preload)
     if any(other.pauses()[0].size for other in headers):
         recording = _with_pauses(recording, header, raw)
-    if not raw.preload and any(np.ptp(other.samples_per_record) for other in headers):
-        recording = _with_mixed_rates(recording, headers)
+    if any(np.ptp(other.samples_per_record) for other in headers):
+        _check_in_step(headers, raw)
+        record = round(recording.sfreq * header.record_seconds)
+        if not raw.preload and (header.samples_per_record[rows] != record).any():
+            recording = _with_mixed_rates(recording, record)
     if header.path.suffix.lower() == ".bdf" and "Status" in raw.ch_names:
         recording = _with_status_joins(recording, raw.ch_names.index("Status"))
     return recording
@@ -162,20 +165,26 @@ def _with_pauses(recording: Recording, header: Header, raw: "mne.io.BaseRaw") ->
     return recording.with_gaps(joins, joins)
 
 
-def _with_mixed_rates(recording: Recording, headers: list[Header]) -> Recording:
-    """MNE brings slower channels to the highest rate, but rightly only in whole data records.
-
-    It resamples what it reads with one FFT, which rings at both ends. So the file is read in fixed
-    blocks with margins, which stop at pauses, and no value depends on the span that was asked for.
-    A file that fits in one block gets exactly the values of MNE's preloading.
-    """
-    sizes = {int(header.samples_per_record.max()) for header in headers}
-    record = sizes.pop()
-    if sizes or not math.isclose(record / headers[0].record_seconds, recording.sfreq):
+def _check_in_step(headers: list[Header], raw: "mne.io.BaseRaw") -> None:
+    """Refuse a signal that MNE has stretched, as it does beside a faster trigger channel."""
+    duration = sum(header.n_records * header.record_seconds for header in headers)
+    unlike = len({(header.record_seconds, *header.samples_per_record) for header in headers}) > 1
+    if raw.duration > 1.001 * duration or (unlike and not raw.preload):
         raise ValueError(
             f"The channels of {headers[0].path} have different rates, which this Raw does not "
             "keep in step. Pass the file's path instead."
         )
+
+
+def _with_mixed_rates(recording: Recording, record: int) -> Recording:
+    """MNE brings slower channels to the highest rate, but rightly only in whole data records.
+
+    `record` is the number of samples in a record, at that rate.
+
+    MNE resamples what it reads with one FFT, which rings at both ends. So the file is read in fixed
+    blocks with margins, which stop at pauses, and no value depends on the span that was asked for.
+    A file that fits in one block gets exactly the values of MNE's preloading.
+    """
     # A cropped Raw may begin or end within a record.
     first = -recording.first_samp % record
     stop = first + (recording.n_times - first) // record * record

@@ -233,7 +233,8 @@ def _from_raw(raw: "mne.io.BaseRaw") -> Recording:
         date=None if date is None else pd.Timestamp(date),
         projector=partial(_projector, raw.info) if pending else None,
     )
-    if suffix in _edf.SUFFIXES and all(name and Path(name).is_file() for name in raw.filenames):
+    files = [Path(name or "") for name in raw.filenames]
+    if all(file.suffix.lower() in _edf.SUFFIXES and file.is_file() for file in files):
         recording = _edf.corrected(recording, raw)
     elif suffix in (".eeg", ".dat") and (header := path.with_suffix(".vhdr")).is_file():
         recording = _with_brainvision_units(recording, header)

@@ -164,15 +164,14 @@ def read_recording(
         described = []
         for part, table, offset in zip(opened, tables, offsets, strict=True):
             part = with_units(part, unit, position_unit if electrodes is None else None)
-            if electrodes is not None:
-                part = with_electrodes(part, electrodes, position_unit)
             run = events_of(
                 part, table, onset=onset, unit=onset_unit, offset=offset, stimulus=stimulus
             )
             sample, rate = sample_trials(run.recording, run.table["onset"].to_numpy())
-            described.append(
-                run._replace(recording=with_triggers(run.recording, sample, rate, triggers))
-            )
+            part = with_triggers(run.recording, sample, rate, triggers)
+            if electrodes is not None:
+                part = with_electrodes(part, electrodes, position_unit)
+            described.append(run._replace(recording=part))
         recordings = [run.recording for run in described]
         described, chosen = _select(described, select)
 
@@ -268,9 +267,11 @@ def _one_per_run(
 ) -> tuple[list, list, list, list[float]]:
     if not isinstance(recording, list | tuple):
         recording, events = [recording], [events]
+    if not recording:
+        raise ValueError("recording is an empty list. Check the folder or pattern that filled it.")
     events = [None] * len(recording) if events is None else events
     labels = list(range(1, len(recording) + 1)) if runs is None else np.atleast_1d(runs).tolist()
-    if not (isinstance(events, list | tuple) and 0 < len(recording) == len(events) == len(labels)):
+    if not (isinstance(events, list | tuple) and len(recording) == len(events) == len(labels)):
         raise ValueError(
             f"recording lists {len(recording)} runs, so events and runs must be lists of as many, "
             "or None."

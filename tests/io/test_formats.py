@@ -164,6 +164,10 @@ def test_a_faster_trigger_does_not_stretch_the_signal(tmp_path):
     path = write_edf(tmp_path / "a.edf", (50, 50, 50, 100), names=["A1", "A2", "A3", "Trigger"])
     trials = read_recording(path, [10], tmin=0, tmax=1)
     assert_allclose(trials[0, :, ::2], 1e-6 * COUNTS[:3, 500:551], atol=1e-9)
+    slow = mne.io.read_raw(path, exclude=["Trigger"])
+    assert_allclose(read_recording(slow, [10], tmin=0, tmax=1), trials[..., ::2], atol=1e-9)
+    with pytest.raises(ValueError, match="different rates.*path"):
+        read_recording(mne.io.read_raw(path), [10])
 
 
 @pytest.mark.parametrize("write", [write_edf, write_mixed, write_nwb])
