@@ -10,15 +10,15 @@ extensions = [
     "numpydoc",
     "sphinx_gallery.gen_gallery",
 ]
-exclude_patterns = ["_build", "_templates", "examples"]
+exclude_patterns = ["_build", "_templates", "examples", "guide"]
 templates_path = ["_templates"]
 default_role = "py:obj"
 numpydoc_show_class_members = False
 autodoc_typehints = "none"
 maximum_signature_line_length = 60
 sphinx_gallery_conf = {
-    "examples_dirs": "examples",
-    "gallery_dirs": "auto_examples",
+    "examples_dirs": ["guide", "examples"],
+    "gallery_dirs": ["auto_guide", "auto_examples"],
     "within_subsection_order": "FileNameSortKey",
     "download_all_examples": False,
     "abort_on_example_error": True,

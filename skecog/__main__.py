@@ -11,7 +11,7 @@ _FEWEST_IMAGES = 60  # so that every class reaches the validation and test sets
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command in `arguments`, or else in ``sys.argv``."""
     parser = argparse.ArgumentParser(prog="python -m skecog")
-    summary = "Simulate two subjects, run the three studies, and write an HTML report."
+    summary = "Simulate two subjects, analyse them, and write an HTML report."
     commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help=summary, description=summary)
     demo.add_argument("--output", type=Path, default=Path("skecog-demo.html"), help="the report")

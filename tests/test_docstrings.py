@@ -6,7 +6,7 @@ import pytest
 
 import skecog as se
 
-MODULES = [se, se.datasets, se.images, se.inspection, se.io, se.metrics, se.plotting]
+MODULES = [se, se.datasets, se.images, se.inspection, se.io, se.metrics, se.plotting, se.rsa]
 PUBLIC = {
     name: item
     for module in MODULES
@@ -15,7 +15,7 @@ PUBLIC = {
 }
 API = (Path(__file__).parents[1] / "doc" / "api.rst").read_text(encoding="utf-8")
 # Exported for skecog's other packages.
-INTERNAL = {"Images", "as_size", "blur", "read_images"}
+INTERNAL = {"Images", "as_size", "check_paired", "paired", "read_images"}
 
 
 @pytest.mark.parametrize("name", sorted(set(PUBLIC) - INTERNAL))

@@ -29,6 +29,7 @@ ESTIMATORS = sorted(
 TIMING = {"sfreq": 200, "tmin": 0}
 ROWS = {"image_shape": (1, -1), "value_range": None}
 NETWORK = {"model": "resnet18", "layers": "layer1", "image_size": 16, "cache": False}
+PIXEL_ENCODER = make_pipeline(se.PixelFeatures(4), se.RidgeEncoder())
 FREQS = [10.0, 20.0]
 # These settings only adapt sizes, or say what a plain array does not.
 INSTANCES = {
@@ -40,6 +41,7 @@ INSTANCES = {
     "Batched": se.Batched(
         make_pipeline(se.NotchFilter(50, sfreq=200), se.MorletAmplitude(FREQS, sfreq=200))
     ),
+    "BayesianReconstructor": se.BayesianReconstructor(encoder=PIXEL_ENCODER, **ROWS),
     "BipolarReref": se.BipolarReref(),
     "CNNFeatures": se.CNNFeatures(**NETWORK, **ROWS),
     "CommonAverageReref": se.CommonAverageReref(),
@@ -55,6 +57,9 @@ INSTANCES = {
     "MorletAmplitude": se.MorletAmplitude(FREQS, sfreq=200),
     "NotchFilter": se.NotchFilter(50, sfreq=200),
     "PerSubject": se.PerSubject(LogisticRegression()),
+    "ReceptiveFieldEncoder": se.ReceptiveFieldEncoder(
+        se.PixelFeatures((1, 10), grey=True), n_landmarks=30, **ROWS
+    ),
     "RejectArtifacts": se.RejectArtifacts(),
     "Resample": se.Resample(100, sfreq=200),
     "RidgeEncoder": se.RidgeEncoder(),
@@ -87,6 +92,8 @@ def example(name, form):
     rng, estimator = np.random.default_rng(0), clone(INSTANCES[name])
     if "image_shape" in estimator.get_params():
         estimator.set_params(image_shape=None, value_range=(0, 1))
+    if name == "ReceptiveFieldEncoder":
+        estimator.set_params(features=se.PixelFeatures(4))
     if name == "PerSubject":
         estimator.set_params(
             estimator=make_pipeline(se.Flatten(), StandardScaler(), LogisticRegression())

@@ -7,7 +7,16 @@ import pytest
 import skecog as se
 from skecog._optional import require
 
-PACKAGES = ["datasets", "metrics", "plotting", "preprocessing"]
+PACKAGES = [
+    "datasets",
+    "decoding",
+    "encoding",
+    "inspection",
+    "metrics",
+    "plotting",
+    "preprocessing",
+    "reconstruction",
+]
 
 
 def test_the_signal_chain_and_ridge_load_nothing_heavy():
@@ -39,6 +48,6 @@ def test_every_lazy_name_exists(package):
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "mne_bids", None)
+    monkeypatch.setitem(sys.modules, "mne", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[io\]"'):
-        require("mne_bids")
+        require("mne")

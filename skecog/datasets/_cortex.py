@@ -46,6 +46,7 @@ def plant_truth(
     classes: np.ndarray,
     properties: np.ndarray,
     coarse: np.ndarray,
+    field_size: float | None,
     rng: np.random.Generator,
 ) -> xr.Dataset:
     """Draw the tuning of each contact of a grid."""
@@ -61,7 +62,16 @@ def plant_truth(
         return _standardise(inputs @ weights) * responsive
 
     turn = 2 * np.pi * np.arange(n_classes)[:, None] / n_classes
-    fields = _standardise(coarse @ rng.standard_normal((coarse.shape[1], 2 * len(row))))
+    weights = rng.standard_normal((coarse.shape[1], 2 * len(row)))
+    centres = {}
+    if field_size is not None:  # the responsive rows tile the image, as in a retinotopic map
+        x, y = (column + 0.5) / n_columns, (row + 0.5) / (row[responsive].max() + 1)
+        pixel_y, pixel_x = (np.indices((4, 4, 3))[:2].reshape(2, -1, 1) + 0.5) / 4
+        distances = np.square(pixel_x - x) + np.square(pixel_y - y)
+        window = np.exp(-(distances - distances.min(axis=0)) / (2 * field_size**2))
+        weights *= window.repeat(2, axis=1)
+        centres = {"field_x": ("channel", x), "field_y": ("channel", y)}
+    fields = _standardise(coarse @ weights)
     return xr.Dataset(
         {
             "responsive": ("channel", responsive),
@@ -74,6 +84,7 @@ def plant_truth(
                 ("stimulus", "channel", "quadrature"),
                 fields.reshape(len(classes), -1, 2) * responsive[:, None],
             ),
+            **centres,
         },
         coords={"row": ("channel", row), "column": ("channel", column)},
         attrs={

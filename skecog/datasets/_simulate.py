@@ -14,6 +14,7 @@ from sklearn.utils import Bunch
 
 from .._atomic import atomic_path
 from .._parallel import thread_map
+from .._parameters import positive
 from ..images import read_images
 from ..trials import as_trials
 from ._cartoons import SHAPES, draw_images
@@ -36,6 +37,7 @@ def make_visual_ecog(
     duration: float = 1.5,
     line_freq: float | None = 50.0,
     snr: float = 1.0,
+    field_size: float | None = None,
     folder: str | os.PathLike[str] | None = None,
     random_state: int | None = None,
 ) -> Bunch:
@@ -81,6 +83,10 @@ def make_visual_ecog(
         Mains frequency in hertz; ``None`` for no line noise.
     snr : float, default=1
         Scales every burst. At 0 the trials say nothing about the images.
+    field_size : float, optional
+        Give each contact's picture wave a Gaussian receptive field with this standard deviation,
+        as a share of the image's width. The fields are laid out as the grid is, and `truth` gains
+        their centres, ``field_x`` and ``field_y``. By default every contact sees the whole image.
     folder : path, optional
         Write each subject to ``folder/<subject>.npy``, a block at a time, and return memory
         maps. Existing files are not overwritten.
@@ -116,6 +122,8 @@ def make_visual_ecog(
     grids = dict(grids) if isinstance(grids, Mapping) else {"A": grids}
     times = _check_times(sfreq, tmin, duration)
     paths = _check_subjects(grids, folder)
+    if field_size is not None:
+        positive("field_size", field_size, "image widths")
     rng = np.random.default_rng(random_state)
     images, labels = _stimuli(n_images, images, labels, image_size, rng)
     repeats = _check_repeats(n_repeats, len(labels))
@@ -124,7 +132,7 @@ def make_visual_ecog(
 
     data = Bunch(images=images, labels=labels, trials={}, truth={}, grids=grids)
     for subject, grid in grids.items():
-        truth = plant_truth(grid, classes, *descriptions, rng).assign_coords(
+        truth = plant_truth(grid, classes, *descriptions, field_size, rng).assign_coords(
             channel=[f"G{i + 1}" for i in range(math.prod(grid))],
             stimulus=np.arange(len(labels)),
             label=names,

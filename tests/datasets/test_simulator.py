@@ -106,3 +106,15 @@ def test_a_memory_map_holds_the_same_trials_and_is_written_in_blocks(tmp_path):
 def test_bad_settings_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         make_visual_ecog(6, **bad)
+
+
+def test_a_receptive_field_sees_only_its_own_part_of_the_image():
+    images = np.random.default_rng(0).random((200, 4, 4, 3))
+    options = {"grids": (3, 2), "sfreq": 200, "duration": 0.1, "random_state": 0}
+    truth = se.datasets.make_visual_ecog(images=images, field_size=0.1, **options).truth["A"]
+    waves = truth.picture.values[:, :4].reshape(200, -1)
+    pixels = images.reshape(200, -1) - images.mean(axis=0).ravel()
+    weights = np.square(np.linalg.lstsq(pixels, waves)[0]).reshape(2, 2, 2, 2, 3, 4, 2)
+    by_quadrant = weights.sum(axis=(1, 3, 4, 6)).reshape(4, 4)
+    assert (np.diag(by_quadrant) > 0.9 * by_quadrant.sum(axis=0)).all()
+    assert truth.field_x.values[:4].tolist() == [0.25, 0.75, 0.25, 0.75]
