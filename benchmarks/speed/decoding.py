@@ -1,4 +1,4 @@
-"""SetDecoder beside the same networks in plain torch, and PerSubject beside a loop."""
+"""SetDecoder beside the same networks in plain torch, and LinearSetDecoder alone."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import torch
 from sklearn.base import clone
-from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV, KFold
 
 import skecog as se
@@ -72,16 +71,22 @@ def thesis_rows(quick: bool) -> Iterator[Case]:
 def default_rows(n: int, channels: int, samples: int, form: str) -> Iterator[Case]:
     X, y = noise(n, channels, samples)
     given, shape = as_form(X, form), f"{channels} ch x {samples} samples, {form}"
-    decoder, data = se.SetDecoder(max_epochs=10, **QUIET), f"{n} trials x {shape}"
+    data, linear = f"{n} trials x {shape}", se.LinearSetDecoder(verbose=False, random_state=0)
+    yield Case("LinearSetDecoder.fit", data, partial(linear.fit, given, y))
+    decoder = se.SetDecoder(max_epochs=10, **QUIET)
     yield Case("SetDecoder.fit, 10 epochs", data, partial(decoder.fit, given, y))
+    # The peer corrects no gain.
+    decoder = clone(decoder).set_params(gain_correction=None)
     alone = clone(decoder).set_params(linear_path=False)
     peer, error = {"plain torch": partial(train, X, y, 10)}, partial(same_decoder_error, X, form)
     yield Case("SetDecoder.fit, network alone", data, partial(alone.fit, given, y), peer, error)
 
-    decoder = decoder if hasattr(decoder, "net_") else decoder.fit(given, y)
     # Halfway between the classes: the training trials get probabilities of 0 and 1.
-    plain, new = PlainPredictor(decoder), (X + np.roll(X, 1, axis=0))[:, ::-1] / 2**0.5
-    for count in (1, n):
+    plain, new = (
+        PlainPredictor(decoder.fit(given, y)),
+        (X + np.roll(X, 1, axis=0))[:, ::-1] / 2**0.5,
+    )
+    for count in (1, n) if channels > 4 else (1,):
         ours = partial(decoder.predict_proba, as_form(new[:count], form))
         peer = {"plain torch": partial(plain.predict_proba, new[:count])}
         yield Case("SetDecoder.predict", f"{count} x {shape}", ours, peer)
@@ -90,7 +95,7 @@ def default_rows(n: int, channels: int, samples: int, form: str) -> Iterator[Cas
 def search_row(n: int) -> Case:
     X, y = noise(n, 32, 300)
     rates, folds = [1e-3, 3e-3], KFold(2)
-    decoder = se.SetDecoder(linear_path=False, max_epochs=10, **QUIET)
+    decoder = se.SetDecoder(linear_path=False, gain_correction=None, max_epochs=10, **QUIET)
     search = GridSearchCV(decoder, {"learning_rate": rates}, cv=folds)
     fits = [(rows, rate) for rows, _ in folds.split(X) for rate in rates] + [(np.arange(n), 3e-3)]
     return Case(
@@ -100,26 +105,6 @@ def search_row(n: int) -> Case:
         {"plain torch": lambda: [train(X[rows], y[rows], 10, rate) for rows, rate in fits]},
         partial(same_decoder_error, X, "labelled"),
     )
-
-
-def per_subject_rows(n: int) -> Iterator[Case]:
-    parts = {f"S{i}": noise(n, 100 + 10 * i)[0] for i in range(5)}
-    both, y = se.stack_subjects(parts), np.arange(5 * n) % 2
-    model, data = se.PerSubject(RidgeClassifier()), f"5 subjects x {n} trials x 120 ch"
-
-    def own(name: str):
-        return both[both.subject == name].dropna("channel")
-
-    def fit() -> dict[str, RidgeClassifier]:
-        return {name: RidgeClassifier().fit(own(name), y[:n]) for name in parts}
-
-    def error(ours: se.PerSubject, theirs: dict[str, RidgeClassifier]) -> float:
-        return max(relative_error(ours.estimators_[s].coef_, theirs[s].coef_) for s in parts)
-
-    yield Case("PerSubject.fit", data, partial(model.fit, both, y), {"a loop": fit}, error)
-    fitted, ours = fit(), partial(model.fit(both, y).predict, both)
-    peer = {"a loop": lambda: np.concatenate([fitted[s].predict(own(s)) for s in parts])}
-    yield Case("PerSubject.predict", data, ours, peer)
 
 
 def cases(quick: bool) -> Iterator[Case]:
@@ -133,4 +118,3 @@ def cases(quick: bool) -> Iterator[Case]:
     for shape in shapes:
         yield from default_rows(*shape)
     yield search_row(100 if quick else 500)
-    yield from per_subject_rows(200 if quick else 2000)

@@ -37,6 +37,10 @@ print(pd.DataFrame(scores).assign(chance=1 / 6).round(2))
 se.plotting.SubjectConfusionDisplay.from_estimator(decoder, test, test.label)
 
 # %%
+# Where, when and at which frequencies the classes differ, as the linear models see it.
+se.plotting.PatternDisplay.from_estimator(decoder)
+
+# %%
 # The network's attention, as in the thesis's figure 4-3. It describes the network alone, so see
 # first how much that counts beside the linear models.
 print({name: round(weight, 2) for name, weight in decoder.network_weight_.items()})
@@ -50,7 +54,7 @@ se.plotting.TrainingCurveDisplay.from_estimator(decoder)
 # A new subject, from the trials of 60 images.
 new = steps.transform(data.trials["C"])
 few, rest = new[new.stimulus < 60], new[new.stimulus >= 60]
-alone = se.SetDecoder(random_state=0).fit(few, few.label)
+alone = se.LinearSetDecoder(random_state=0).fit(few, few.label)
 decoder.adapt(few, few.label)
 print(f"adapted: {decoder.score(rest, rest.label):.2f}, alone: {alone.score(rest, rest.label):.2f}")
 

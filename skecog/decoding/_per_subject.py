@@ -1,7 +1,7 @@
 """One estimator for each subject."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,14 @@ from ..trials import (
 )
 from ._subjects import UNSEEN, Names, Roster, numbered
 
-Part = tuple[Any, Any, Any, Any]  # a subject, its rows, its trials, and what its clone returned
+
+class Part(NamedTuple):
+    """One subject's share of the trials, and what its clone made of them."""
+
+    subject: Any
+    rows: Any
+    trials: Any
+    output: Any
 
 
 def _inner_has(method: str) -> Any:
@@ -223,23 +230,17 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
     ) -> list[Part]:
         if y is None and get_tags(self).target_tags.required:
             raise ValueError("PerSubject requires y to be passed, but the target y is None.")
-        y, groups = (
-            a if a is None or isinstance(a, xr.DataArray) else np.asarray(a) for a in (y, groups)
-        )
-        if isinstance(y, xr.DataArray) and y.ndim == 1:
-            y = y.values
+        if y is not None and not (isinstance(y, xr.DataArray) and y.ndim > 1):
+            y = np.asarray(y)  # An encoder's responses alone keep their labels.
         check_consistent_length(X, y, groups)
+        keys = [] if groups is None else _group_keys(self.estimator)
         self.estimators_, self.channels_, parts = {}, {}, []
         for subject, rows, own in _subjects(X):
-            self.estimators_[subject], self.channels_[subject] = (
-                clone(self.estimator),
-                _channels(own),
-            )
-            fit = getattr(self.estimators_[subject], method)
-            extra = (
-                {} if groups is None else dict.fromkeys(_group_keys(self.estimator), groups[rows])
-            )
-            parts.append((subject, rows, own, fit(own, None if y is None else y[rows], **extra)))
+            self.estimators_[subject] = estimator = clone(self.estimator)
+            self.channels_[subject] = _channels(own)
+            extra = {key: np.asarray(groups)[rows] for key in keys}
+            output = getattr(estimator, method)(own, None if y is None else y[rows], **extra)
+            parts.append(Part(subject, rows, own, output))
         self._stimuli, self._magnitudes = TrainingStimuli(), {}
         if is_classifier(self.estimator):
             self.classes_ = np.unique(np.hstack([e.classes_ for e in self.estimators_.values()]))
@@ -258,13 +259,14 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
             if (names := self.channels_[subject]) and (given := _channels(own)) and names != given:
                 fitted, found = (Layout(("channel",), (len(n),)).named(n) for n in (names, given))
                 own = own.isel(channel=match_channels(fitted, found))
-            parts.append((label, rows, own, apply(self.estimators_[subject], own)))
+            parts.append(Part(label, rows, own, apply(self.estimators_[subject], own)))
             if subject in self._magnitudes:
                 check_unit(read_trials(own), slice(None), self._magnitudes[subject], "PerSubject")
         return parts
 
     def _gather(self, X: Any, apply: Callable[[Any, Any], Any]) -> np.ndarray:
-        _, rows, _, outputs = zip(*self._apply(unwrap(X), apply), strict=True)
+        X = unwrap(X)
+        _, rows, _, outputs = zip(*self._apply(X, apply), strict=True)
         self._stimuli.check(X)
         if len(outputs) == 1:
             return np.asarray(outputs[0])
@@ -331,10 +333,10 @@ def _group_keys(estimator: Any) -> list[str]:
 
 def _stacked(X: Any, parts: list[Part]) -> Any:
     """The subjects' transformed trials in one stack, in the order of `X`."""
-    if len(parts) == 1 and (parts[0][0] is None or "electrode" not in X.coords):
-        return parts[0][3]
+    if len(parts) == 1 and (parts[0].subject is None or "electrode" not in X.coords):
+        return parts[0].output
     both = stack_subjects({subject: _labelled(own, output) for subject, _, own, output in parts})
-    order = np.concatenate([rows for _, rows, _, _ in parts])
+    order = np.concatenate([part.rows for part in parts])
     return both if (np.diff(order) > 0).all() else both[np.argsort(order)]
 
 

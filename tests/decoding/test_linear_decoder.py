@@ -67,6 +67,17 @@ def test_patterns_peak_at_the_planted_electrode_time_and_band():
     assert peak(patterns["power"]) == {"electrode": "G4", **expected}
 
 
+def test_patterns_find_the_simulators_theta_at_its_sites():
+    timing = {"sfreq": 250, "tmin": -0.2, "duration": 0.9, "line_freq": None}
+    data = se.datasets.make_visual_ecog(180, 1, grids=(4, 2), random_state=0, **timing)
+    X, responsive = data.trials["A"], data.truth["A"]["responsive"].values
+    power = np.square(decoder().fit(X, X.label).patterns_["power"]).mean("label")
+    expected = {"freq": pytest.approx(5, abs=3.5), "window": pytest.approx(0.42, abs=0.06)}
+    assert peak(power.mean("electrode")) == expected
+    by_site = power.max(["freq", "window"]).values
+    assert by_site[responsive].min() > by_site[~responsive].max()
+
+
 def test_a_channel_that_only_cancels_noise_has_a_weight_but_no_pattern():
     model = planted()[0]
     weights = model.coef_["waveform"] + model.coef_["damped"]
