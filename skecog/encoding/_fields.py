@@ -7,8 +7,9 @@ a list with an array (image, channel, cell) for each layer, whose cells form a (
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 
 import numpy as np
 import scipy.linalg
@@ -33,9 +34,9 @@ _GAMMA = 0.25  # the kernel bends gently, since squared distances between images
 _JITTER = 1e-3  # added to the kernel's diagonal, which is 1
 _ALPHAS = np.logspace(-2, 4, 25)
 _PRIOR_STRENGTH = 40.0  # one over the prior variance of a stacking weight
-_SEARCH_IMAGES, _SEARCH_TARGETS = 3000, 256  # more would hardly move the fields
+_SEARCH_IMAGES, _SEARCH_LANDMARKS, _SEARCH_TARGETS = 3000, 1000, 256
 _MAX_COEFFICIENTS = 3e8  # in the fitted model, which then takes 1.2 GB
-_BLOCK_VALUES = 2**25  # held-out predictions in memory at a time
+_BLOCK_VALUES = 2**25  # in the largest array for a block of targets
 
 
 @dataclass(frozen=True)
@@ -139,8 +140,8 @@ class FieldModel:
     ----------
     landmarks : list of ndarray of shape (landmark, channel, cell)
         Some training images' maps.
-    fields, covariances : list of ndarray of shape (field,) and (field, cell, cell)
-        The fields that use each layer, and their ``B B'`` there.
+    covariances : list of dict
+        For each layer, the numbers of the fields that use it, and their ``B B'`` (cell, cell).
     squares : ndarray of shape (field, landmark)
         The landmarks' squared lengths under each field.
     targets, coefs : list of ndarray of shape (target,) and (landmark, target)
@@ -151,8 +152,7 @@ class FieldModel:
     """
 
     landmarks: list[np.ndarray]
-    fields: list[np.ndarray]
-    covariances: list[np.ndarray]
+    covariances: list[dict[int, np.ndarray]]
     squares: np.ndarray
     targets: list[np.ndarray]
     coefs: list[np.ndarray]
@@ -167,18 +167,24 @@ class FieldModel:
         def move(values: np.ndarray) -> Array:
             return to_device(values, None if xp is np else str(device))
 
-        products = xp.zeros((n_fields, n_images, n_landmarks), dtype=maps[0].dtype, device=device)
-        squares = xp.zeros((n_fields, n_images), dtype=maps[0].dtype, device=device)
-        for layer, x in enumerate(maps):
-            fields, landmarks = move(self.fields[layer]), move(self.landmarks[layer])
-            shape = (len(fields), n_images, math.prod(x.shape[1:]))
+        def zeros(*shape: int) -> Array:
+            return xp.zeros(shape, dtype=maps[0].dtype, device=device)
+
+        products, squares = zeros(n_fields, n_images, n_landmarks), zeros(n_fields, n_images)
+        for x, landmarks, covariances in zip(maps, self.landmarks, self.covariances, strict=True):
+            if not covariances:
+                continue
+            fields = move(np.array(list(covariances)))
             # Weighting only the new images lets one product with the landmarks serve all fields.
-            weighted = (x.reshape(1, -1, x.shape[2]) @ move(self.covariances[layer])).reshape(shape)
-            found = weighted.reshape(-1, shape[2]) @ landmarks.reshape(n_landmarks, -1).T
-            products[fields] += found.reshape(*shape[:2], n_landmarks)
+            weighted = x.reshape(1, -1, x.shape[2]) @ move(np.array(list(covariances.values())))
+            weighted = weighted.reshape(len(fields), n_images, -1)
+            found = (
+                weighted.reshape(-1, weighted.shape[2]) @ move(landmarks).reshape(n_landmarks, -1).T
+            )
+            products[fields] += found.reshape(len(fields), n_images, n_landmarks)
             squares[fields] += (weighted * x.reshape(n_images, -1)).sum(-1)
         kernels = _rbf(products, squares, move(self.squares))
-        total = xp.zeros_like(squares[0, :, None]) + move(self.intercept)
+        total = zeros(n_images, 1) + move(self.intercept)
         for kernel, targets, coef in zip(kernels, self.targets, self.coefs, strict=True):
             total[:, move(targets)] += kernel @ move(coef)
         return _bend(total, *move(self.output))
@@ -212,72 +218,71 @@ def fit_fields(
     images that are held out together, and `sites` the targets whose weights should be alike.
     `progress` is called after each step.
     """
-    n_landmarks = min(n_landmarks, len(Y))
-    n_search = min(max(_SEARCH_IMAGES, n_landmarks), len(Y))
+    exact, n_landmarks = len(Y) <= n_landmarks, min(n_landmarks, len(Y))
+    # The search holds all of its regressions at once, so with many images it uses smaller ones.
+    n_search = len(Y) if exact else min(_SEARCH_IMAGES, len(Y))
+    n_search_landmarks = n_landmarks if exact else min(_SEARCH_LANDMARKS, n_landmarks, n_search)
 
-    def build(field: Field, n_images: int = n_search) -> FieldRidge:
-        first = [layer[:n_images] for layer in maps]
-        ridge = FieldRidge(field, first, grids, groups[:n_images], n_landmarks, device)
+    def build(field: Field, n: int = n_search, m: int = n_search_landmarks) -> FieldRidge:
         progress()
-        return ridge
+        return FieldRidge(field, [layer[:n] for layer in maps], grids, groups[:n], m, device)
 
     n_jobs = None if device is None else 1
     ridges = _search(build, maps, grids, Y[:n_search], sites, seed, n_jobs)
-    n_active = max(int(_MAX_COEFFICIENTS / n_landmarks / Y.shape[1]), 3)
-    moments, step = [], max(_BLOCK_VALUES // (n_search * len(ridges)), 1)
-    for start in range(0, Y.shape[1], step):
-        block = Y[:n_search, start : start + step]
-        moments.append(
-            _moments(thread_map(lambda r, y=block: r.held_out(y), ridges, n_jobs), block)
-        )
+    moments = []
+    for block in _blocks(Y.shape[1], n_search * len(ridges)):
+        y = Y[:n_search, block]
+        moments.append(_moments(thread_map(methodcaller("held_out", y), ridges, n_jobs), y))
         progress()
     gram, cross = map(np.concatenate, zip(*moments, strict=True))
-    weights = _stack(gram, cross, sites, n_active)
-    shares = _shares(weights * np.sqrt(gram.diagonal(axis1=1, axis2=2)))
-    del moments, gram
+    n_active = max(int(_MAX_COEFFICIENTS / n_landmarks / Y.shape[1]), 3)
+    weights, shares = _stack(gram, cross, sites, n_active)
+    used = np.flatnonzero(weights.any(axis=0))
+    if exact:
+        final: Iterable[FieldRidge] = [ridges[number] for number in used]
+    else:
+        fields = [ridges[number].field for number in used]
+        final = (build(field, len(Y), n_landmarks) for field in fields)
+    del moments, gram, ridges
+    return _combine(final, weights[:, used], shares[:, used], maps, Y, n_landmarks)
 
+
+def _combine(
+    ridges: Iterable[FieldRidge],
+    weights: np.ndarray,
+    shares: np.ndarray,
+    maps: Maps,
+    Y: np.ndarray,
+    n_landmarks: int,
+) -> FieldFit:
+    """Fit each field to the targets that give it a weight, and add up the results."""
     held_out, intercept = np.zeros_like(Y), np.zeros(Y.shape[1], np.float32)
     places = np.zeros((Y.shape[1], RESOLUTION**2), np.float32)
     layers = np.zeros((Y.shape[1], len(maps)), np.float32)
-    bases, squares, targets, coefs = [], [], [], []
-    for number in range(len(ridges)):
-        ridge = ridges.pop(0)  # each one's memory is freed as the coefficients grow
-        if not len(users := np.flatnonzero(weights[:, number])):
-            continue
-        if n_search < len(Y):
-            ridge = build(ridge.field, len(Y))
-        coef = np.empty((n_landmarks, len(users)), np.float32)
-        step = max(_BLOCK_VALUES // (2 * len(Y)), 1)
-        for start in range(0, len(users), step):
-            some = users[start : start + step]
+    squares = np.empty((weights.shape[1], n_landmarks), np.float32)
+    covariances: list[dict[int, np.ndarray]] = [{} for _ in maps]
+    targets, coefs = [np.flatnonzero(column) for column in weights.T], []
+    for number, ridge in enumerate(ridges):
+        parts = []
+        for block in _blocks(len(targets[number]), max(4 * len(Y), *(x[0].size for x in maps))):
+            some = targets[number][block]
             weight, share = weights[some, number], shares[some, number, None]
-            own, offset, predicted = ridge.fit(Y.take(some, axis=1))
-            coef[:, start : start + step] = weight * own
+            coef, offset, predicted = ridge.fit(Y.take(some, axis=1))
+            parts.append(weight * coef)
             intercept[some] += weight * offset
             held_out[:, some] += weight * predicted
-            by_place, by_layer = ridge.explain(own, maps)
+            by_place, by_layer = ridge.explain(coef, maps)
             places[some] += share * by_place
             layers[some] += share * by_layer
-        bases.append(ridge.bases)
-        squares.append(ridge.squares)
-        targets.append(users)
-        coefs.append(coef)
+        coefs.append(np.hstack(parts))
+        squares[number] = ridge.squares
+        for layer, basis in ridge.bases.items():
+            covariances[layer][number] = basis @ basis.T
     output = _fit_output(held_out, Y)
-    fields = [np.flatnonzero([layer in own for own in bases]) for layer in range(len(maps))]
-    covariances = [
-        np.empty((len(own), *x.shape[2:] * 2), np.float32)
-        for own, x in zip(fields, maps, strict=True)
-    ]
-    for layer, own in enumerate(fields):
-        for place, field in enumerate(own):
-            covariances[layer][place] = bases[field][layer] @ bases[field][layer].T
     landmarks = [layer[:n_landmarks].copy() for layer in maps]
-    model = FieldModel(
-        landmarks, fields, covariances, np.array(squares), targets, coefs, intercept, output
-    )
-    return FieldFit(
-        model, held_out, _shares(places).reshape(-1, RESOLUTION, RESOLUTION), _shares(layers)
-    )
+    model = FieldModel(landmarks, covariances, squares, targets, coefs, intercept, output)
+    places = _shares(places).reshape(-1, RESOLUTION, RESOLUTION)
+    return FieldFit(model, held_out, places, _shares(layers))
 
 
 def field_centers(places: np.ndarray) -> np.ndarray:
@@ -315,8 +320,7 @@ def _search(
         found.extend(thread_map(assess, ridges[len(found) :], n_jobs))
         held_out, places, layers = zip(*found, strict=True)
         gram, cross = _moments(held_out, Y)
-        weights = _stack(gram, cross, np.arange(Y.shape[1]), len(ridges))
-        shares = _shares(weights * np.sqrt(gram.diagonal(axis1=1, axis2=2)))
+        weights, shares = _stack(gram, cross, np.arange(Y.shape[1]), len(ridges))
         places, layers = (np.einsum("tf,fti->ti", shares, part) for part in (places, layers))
         explained = np.einsum("tf,fit,it->t", weights, held_out, Y, optimize=True) / len(Y)
         return field_centers(places), layers, explained.clip(min=1e-3)
@@ -351,17 +355,22 @@ def _search(
 def _moments(held_out: Sequence[np.ndarray], Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """``P'P`` and ``P'y`` of each target's held-out predictions P, over its noise variance."""
     P = np.stack([predicted.T for predicted in held_out], axis=1)  # (target, field, image)
+    # Leaving out an image moves the mean away from it. That would count against every field.
+    P += Y.T[:, None] / (len(Y) - 1)
     gram, cross = P @ P.mT, np.einsum("tfi,it->tf", P, Y)
     errors = column_squares(Y)[:, None] - 2 * cross + gram.diagonal(axis1=1, axis2=2)
     noise = (errors.min(axis=1) / len(Y)).clip(min=1e-2)
     return gram / noise[:, None, None], cross / noise[:, None]
 
 
-def _stack(gram: np.ndarray, cross: np.ndarray, sites: np.ndarray, n_active: int) -> np.ndarray:
+def _stack(
+    gram: np.ndarray, cross: np.ndarray, sites: np.ndarray, n_active: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative weights (target, field), by least squares under a hierarchical prior.
 
     A target's weights scatter about its site's, those about all sites', and those about equal
-    weights. So a target with few images or much noise borrows from the others.
+    weights. So a target with few images or much noise borrows from the others. Each keeps at most
+    `n_active` fields. The second result is each field's share of the target's prediction.
     """
 
     def solve(gram: np.ndarray, cross: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -393,13 +402,12 @@ def _stack(gram: np.ndarray, cross: np.ndarray, sites: np.ndarray, n_active: int
                 found = np.zeros_like(found)
                 found[best] = solve(gram[target][np.ix_(best, best)], cross[target, best], start)
             weights[target] = found
-    return weights
+    return weights, _shares(weights * np.sqrt(gram.diagonal(axis1=1, axis2=2)))
 
 
 def _fit_output(held_out: np.ndarray, Y: np.ndarray) -> np.ndarray:
     """Fit each target's `_bend`, and apply it to `held_out` in place."""
-    step, found = max(_BLOCK_VALUES // (8 * len(Y)), 1), []
-    blocks = [slice(start, start + step) for start in range(0, Y.shape[1], step)]
+    blocks, found = _blocks(Y.shape[1], 8 * len(Y)), []
     for block in blocks:
         p = held_out[:, block]
         spread = np.sqrt(column_squares(p) / len(p)) + 1e-6
@@ -430,6 +438,11 @@ def _rbf(products: Array, squares: Array, landmark_squares: Array) -> Array:
 
 def _windowed(maps: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return (maps.reshape(-1, maps.shape[-1]) @ basis).reshape(len(maps), -1)
+
+
+def _blocks(n_targets: int, values_per_target: int) -> list[slice]:
+    step = max(_BLOCK_VALUES // values_per_target, 1)
+    return [slice(start, start + step) for start in range(0, n_targets, step)]
 
 
 def _interpolation(grid: Grid) -> np.ndarray:

@@ -20,7 +20,7 @@ import skecog as se
 from skecog.encoding import ReceptiveFieldEncoder, _fields
 from skecog.features import GaborFeatures, PixelFeatures
 from skecog.metrics import pearson_r, pearson_scorer
-from skecog.plotting._receptive_fields import ReceptiveFieldDisplay
+from skecog.plotting import ReceptiveFieldDisplay
 
 CENTERS = np.array([[0.2, 0.3], [0.75, 0.25], [0.5, 0.8]])  # x, y
 N_TRAIN = 200
@@ -85,7 +85,9 @@ def test_planted_fields_and_layers_are_recovered(planted):
     errors = np.abs(encoder.centers_.values - CENTERS[:, None, None])
     assert errors.max() < 1 / 7  # one cell
     assert np.median(errors) < 0.03
-    assert (weights.idxmax("layer").values[..., 0] == ["1", "4"]).all()
+    # The second layer is nearly a linear function of the first, so that they share some weight.
+    assert weights.mean("channel").idxmax("layer").values.ravel().tolist() == ["1", "4"]
+    assert (weights.sel(layer="4").diff("freq") > 0.2).all()
 
 
 def test_it_beats_pooling_and_falls_to_chance_on_shuffled_responses(planted):
@@ -169,6 +171,20 @@ def test_many_images_and_targets_are_fitted_in_parts(monkeypatch):
     assert parts.score(images[300:], y[300:]) > whole.score(images[300:], y[300:]) - 0.02 > 0.9
     assert (parts.predict(images)[:, 0, 0] == 3).all()
     assert np.abs(parts.centers_[:, 1] - CENTERS).max() < 0.08
+
+
+def test_few_images_and_many_silent_sites_do_no_harm():
+    images, y = pixel_problem(260)
+    noise = np.random.default_rng(1).normal(size=(260, 100))
+    encoder = on_pixels().fit(images[:60], np.c_[y, noise][:60])
+    r2 = r2_score(np.c_[y, noise][60:], encoder.predict(images[60:]), multioutput="raw_values")
+    assert (
+        r2[:3].mean()
+        > on_pixels().fit(images[:60], y[:60]).score(images[60:], y[60:]) - 0.03
+        > 0.85
+    )
+    assert r2[3:].mean() > -0.2
+    assert (on_pixels().fit(images[:20], np.ones(20)).predict(images[:3]) == 1).all()
 
 
 @pytest.mark.parametrize("known_by", ["copies", "stimulus", "run"])
