@@ -123,7 +123,7 @@ def find_axes(
     single: dict[str, list[torch.Size]] = {}
     enlarged: dict[str, list[torch.Size]] = {}
     _record_shapes(module, test_images(1, size), single)
-    with suppress(RuntimeError, AssertionError, ValueError):  # the network has a fixed size
+    with suppress(Exception):  # a network of a fixed size may refuse in any way
         larger = size[0] + _LARGEST_STRIDE, size[1] + _LARGEST_STRIDE
         _record_shapes(module, test_images(1, larger), enlarged)
     pair = test_images(2, size).requires_grad_()

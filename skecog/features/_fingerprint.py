@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-_PLAIN = (bool, int, float, complex, str, type(None), type(...), np.generic)
+_PLAIN: tuple[type, ...] = (bool, int, float, complex, str, type(None), type(...), np.generic)
 _PLAIN += (torch.dtype, torch.device, torch.memory_format, torch.layout)
 # Calls that return no tensor, but read only a tensor's shape or type, or write to it.
 _READ_NO_VALUES = {"__get__", "__len__", "__setitem__", "dim", "numel", "size", "stride"}

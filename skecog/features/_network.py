@@ -197,12 +197,13 @@ def _scaling(
 @contextmanager
 def _full_precision(device: torch.device) -> Iterator[None]:
     """A context in which a GPU does not round float32 to TF32, which has 10 bits of mantissa."""
-    libraries = [torch.backends.cudnn, torch.backends.cuda.matmul] if device.type == "cuda" else []
-    rounding = [library for library in libraries if library.allow_tf32]
-    for library in rounding:
-        library.allow_tf32 = False
+    if device.type != "cuda":
+        yield
+        return
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.allow_tf32 = matmul.allow_tf32 = False
     try:
         yield
     finally:
-        for library in rounding:
-            library.allow_tf32 = True
+        cudnn.allow_tf32, matmul.allow_tf32 = before

@@ -136,7 +136,8 @@ def _walk(
 def _dense_layers(vgg: timm.models.VGG | torchvision.models.VGG) -> list[nn.Module]:
     if isinstance(vgg, torchvision.models.VGG):
         return [part for part in vgg.classifier.modules() if isinstance(part, nn.Linear)]
-    return [_as_linear(vgg.pre_logits.fc1), _as_linear(vgg.pre_logits.fc2), vgg.head.fc]
+    convolutions = (part for part in vgg.pre_logits.modules() if isinstance(part, nn.Conv2d))
+    return [*map(_as_linear, convolutions), vgg.head.fc]
 
 
 def _as_linear(convolution: nn.Conv2d) -> nn.Linear:

@@ -82,10 +82,12 @@ def create_untrained(name: str, seed: int, size: tuple[int, int] | None) -> nn.M
 def _create(
     name: str, size: tuple[int, int] | None, seed: int, pretrained: bool, overlay: dict[str, str]
 ) -> nn.Module:
-    # For models of a fixed size, timm then resamples the position embeddings. Others ignore it.
-    sized = {} if size is None else {"input_size": (3, *size)}
+    # A model of a fixed size is built for the new one, and timm resamples its position embeddings.
+    config = None if ":" in name else timm.models.get_pretrained_cfg(name)
+    sized = {"img_size": size} if size and config and config.fixed_input_size else {}
+    cfg_overlay = overlay | ({"input_size": (3, *size)} if size else {})
     with seeded(seed):  # even a pretrained model draws weights first
-        return timm.create_model(name, pretrained, pretrained_cfg_overlay=overlay | sized)
+        return timm.create_model(name, pretrained, pretrained_cfg_overlay=cfg_overlay, **sized)
 
 
 def _refuse_size(name: str, size: tuple[int, int] | None, cause: str) -> ValueError:

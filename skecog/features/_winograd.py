@@ -1,6 +1,7 @@
 """3 x 3 convolutions with a quarter of the multiplications, for VGG on a CPU."""
 
 import math
+from typing import TypeGuard
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ class WinogradConv2d(nn.Module):
         self._kernels: Tensor | None = None  # four times the weights' size, so made when needed
 
     @staticmethod
-    def suits(module: nn.Module) -> bool:
+    def suits(module: nn.Module) -> TypeGuard[nn.Conv2d]:
         """Whether `module` is a plain, wide 3 x 3 convolution that keeps the map's size."""
         return (
             type(module) is nn.Conv2d
@@ -65,7 +66,7 @@ class WinogradConv2d(nn.Module):
         if self._kernels is None:
             weight = self.convolution.weight.permute(2, 3, 1, 0)
             self._kernels = _transform(_KERNEL, weight).view(36, n_in, -1)
-        n_out = self.convolution.out_channels
+        n_out, bias = self.convolution.out_channels, self.convolution.bias
         rows, columns = math.ceil(height / 4), math.ceil(width / 4)
         margins = 0, 0, 1, 4 * columns + 1 - width, 1, 4 * rows + 1 - height
         padded = F.pad(maps.permute(0, 2, 3, 1), margins)
@@ -78,7 +79,7 @@ class WinogradConv2d(nn.Module):
             products = values.view(36, -1, n_in) @ self._kernels
             cells = _transform(_OUTPUT, products.view(6, 6, n, -1, columns, n_out))
             cells = cells.permute(2, 3, 0, 4, 1, 5)
-            torch.add(cells, self.convolution.bias, out=out[:, start : start + step])
+            torch.add(cells, 0 if bias is None else bias, out=out[:, start : start + step])
         return out.view(n, 4 * rows, 4 * columns, n_out)[:, :height, :width].permute(0, 3, 1, 2)
 
 

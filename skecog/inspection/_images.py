@@ -255,7 +255,7 @@ def _locate(target: Target, responses: np.ndarray | xr.DataArray) -> int:
         target = tuple(
             nearest_label(responses[dim], target[dim], f"target's {dim}") for dim in dims
         )
-    index = np.atleast_1d(target)
+    index = np.atleast_1d(np.array(target))
     fits = index.dtype.kind in "iu" and index.shape == (len(shape),)
     if not (fits and all(-size <= i < size for i, size in zip(index, shape, strict=True))):
         raise ValueError(f"target={target!r} must be a position among targets of shape {shape}.")

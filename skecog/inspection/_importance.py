@@ -62,7 +62,7 @@ def importance(
         smaller effects than accuracy does, above all where accuracy is near 1.
     groups : str or array, optional
         A label for each place along the axis, or the name of such a coordinate, like ``"region"``.
-        Places with the same label are shuffled together.
+        Places with the same label are shuffled together, and the result follows the sorted labels.
     width : float, optional
         The length of the stretch that is shuffled at once: in seconds or hertz, or in steps of an
         axis without labels. Stretches overlap by half. By default each step stands alone, but an
@@ -231,7 +231,7 @@ def _divide(
             raise ValueError(
                 f"groups has shape {labels.shape}. Give a label to each of {size} along {dim}."
             )
-        codes, names = pd.factorize(labels[present])
+        codes, names = pd.factorize(labels[present], sort=True)
         name = groups if isinstance(groups, str) else "group"
         indices = [present[codes == code] for code in range(len(names))]
         return _Parts(

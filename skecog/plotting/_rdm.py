@@ -125,7 +125,7 @@ class RDMDisplay:
             if categories is not None:
                 _mark_categories(panel, names, np.bincount(codes))
             else:
-                ids = first["stimulus"].values
+                ids = first["stimulus"].values.tolist()
                 name_ticks(panel.xaxis, ids, most=10, rotation=90)
                 name_ticks(panel.yaxis, ids, most=10)
                 panel.set(xlabel="Stimulus", ylabel="Stimulus")
@@ -292,9 +292,11 @@ class RDMComparisonDisplay:
         places = np.arange(len(r))
         self.ax_.bar(places, r, color="C0")
         self.ax_.plot(places, r.where(significant), "o", color="0.2", ms=4)
-        name_ticks(self.ax_.xaxis, r["model"].values, most=40, rotation=45, ha="right")
+        name_ticks(self.ax_.xaxis, r["model"].values.tolist(), most=40, rotation=45, ha="right")
         if bounds:
-            self.ax_.axhspan(*bounds, color="0.85", zorder=0, label="noise ceiling")
+            self.ax_.axhspan(
+                float(bounds[0]), float(bounds[1]), color="0.85", zorder=0, label="noise ceiling"
+            )
 
     def _draw_curves(
         self, r: xr.DataArray, significant: np.ndarray, bounds: list[np.ndarray]
@@ -304,7 +306,9 @@ class RDMComparisonDisplay:
             (line,) = self.ax_.plot(r[dim], curve, lw=1, label=plain(curve["model"].item()))
             self.ax_.plot(r[dim], curve.where(marked), "o", color=line.get_color(), ms=3)
         if bounds:
-            self.ax_.fill_between(r[dim], *bounds, color="0.85", zorder=0, label="noise ceiling")
+            self.ax_.fill_between(
+                r[dim], bounds[0], bounds[1], color="0.85", zorder=0, label="noise ceiling"
+            )
         self.ax_.set_xlabel(axis_label(r, dim) if dim in _UNITS else plain(dim))
         if dim == "freq" and dim in r.coords and is_logarithmic(r):
             logarithmic(self.ax_, "x")

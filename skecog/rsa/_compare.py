@@ -1,5 +1,6 @@
 """Compare dissimilarity matrices with those of models."""
 
+import math
 import warnings
 from collections.abc import Mapping
 
@@ -302,14 +303,14 @@ def _test(
         observed.append(statistic.copy())
         maxima = np.maximum(maxima, largest)
     corrected = max_p_values(observed, maxima[1:])
-    return np.moveaxis(corrected, 1, -1), np.moveaxis(uncorrected, 1, -1)
+    return np.moveaxis(corrected, 1, -1), np.moveaxis(np.array(uncorrected), 1, -1)
 
 
 def _permuted_r(measured: np.ndarray, predicted: np.ndarray, orders: np.ndarray) -> np.ndarray:
     """r (order, model, ...) of vectors (..., pair), with the models' stimuli in each order."""
     shape = len(orders), len(predicted), *measured.shape[:-1]
     remedy = "Pass fewer permutations, or average over windows or bands first."
-    check_memory(24 * np.prod(shape), "The permutations", remedy)
+    check_memory(24 * math.prod(shape), "The permutations", remedy)
     rows, columns = np.triu_indices(orders.shape[1], 1)
     pair_of = squareform(np.arange(len(rows)))  # from two stimuli to their place among the pairs
     by_pair, flat = np.ascontiguousarray(predicted.T), measured.reshape(-1, len(rows))

@@ -95,13 +95,14 @@ def rdm(
     remedy = "Average over windows or bands first, or pass some of the times."
     check_memory(math.prod(shape) * trials.dtype.itemsize, "The matrices", remedy)
     matrices = np.full(shape, np.nan, trials.dtype)
-    neural, runs = trials.neural_mask(), trials.get("run")
+    neural = trials.neural_mask()
+    runs = trials.coords["run"][1] if "run" in trials.coords else np.zeros(len(trials))
     for subject, out in enumerate(matrices.reshape(len(matrices), -1, *shape[-2:])):
         rows = np.flatnonzero(subjects == subject)
         values, rows, channels = _read_subject(trials, rows, neural, metric)
         seen, codes = np.unique(stimuli[rows], return_inverse=True)
         if metric == "crossnobis":
-            folds, are_runs = _folds(codes, runs[rows] if np.ndim(runs) else None, names[seen])
+            folds, are_runs = _folds(codes, runs[rows], names[seen])
             covariance = _check_noise(noise, trials.layout.shape[0], channels)
         step = max(1, _BLOCK_VALUES // max(values[..., 0].size, len(seen) ** 2))
         for start in range(0, len(out), step):
@@ -173,9 +174,7 @@ def _from_products(products: np.ndarray) -> np.ndarray:
     return own[:, :, None] + own[:, None, :] - (products + products.mT)
 
 
-def _folds(
-    stimuli: np.ndarray, runs: np.ndarray | None, names: np.ndarray
-) -> tuple[np.ndarray, bool]:
+def _folds(stimuli: np.ndarray, runs: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, bool]:
     """Each trial's fold, from 0, and whether the folds are runs."""
     counts = np.bincount(stimuli)
     if counts.min() < 2:
@@ -184,7 +183,7 @@ def _folds(
             f"{(counts < 2).sum()} have one, such as {names.item(counts.argmin())!r}. Pass single "
             "trials with their stimulus ids, leave those stimuli out, or choose another metric."
         )
-    table = pd.DataFrame({"stimulus": stimuli, "run": 0 if runs is None else runs})
+    table = pd.DataFrame({"stimulus": stimuli, "run": runs})
     if table.groupby("stimulus")["run"].nunique().min() >= 2:
         return pd.factorize(table["run"], use_na_sentinel=False)[0], True
     return table.groupby("stimulus").cumcount().to_numpy(), False
@@ -231,7 +230,7 @@ def _crossnobis(
         whitener, bias = _shrinkage_whitener(residuals, counts[stimuli])
     else:
         whitener, bias = np.linalg.inv(np.linalg.cholesky(covariance)).T, np.zeros(1)
-    in_every_fold = shown.all(axis=1)
+    in_every_fold = shown.sum(axis=1) == n_folds
     if are_runs and _FEWEST_FOR_OFFSETS <= in_every_fold.sum() < len(shown):
         # What is common to a run cancels by itself only between stimuli that every run shows.
         # Those same stimuli give each run's offset, free of any difference between stimuli.
@@ -308,5 +307,8 @@ def _label(
         if name not in (*DESIGN, "trial") and groups.nunique(dropna=False).max() == 1:
             coords[name] = ("stimulus",), groups.first().to_numpy()
     design = {name: by_trial[name] for name in DESIGN if name in by_trial} | {"stimulus": ids}
-    attrs = {f"trial_{name}": np.array(values.tolist()) for name, values in design.items()}
+    attrs = {  # netCDF stores text attributes only as lists
+        f"trial_{name}": values.copy() if values.dtype.kind in "iuf" else values.tolist()
+        for name, values in design.items()
+    }
     return xr.DataArray(matrices, coords, dims, attrs=attrs)

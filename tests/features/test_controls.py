@@ -134,3 +134,10 @@ def test_scikit_learns_checks(kind):
         kind(image_size=8, image_shape=(1, -1), value_range=None), on_skip=None
     )
     assert sum(result["status"] == "passed" for result in results) >= 46
+
+
+def test_a_transformer_whose_code_names_its_size_takes_another():
+    features = CNNFeatures(
+        "eva02_tiny_patch14_224", "blocks.0", pretrained=False, image_size=(28, 42), cache=False
+    )
+    assert features.fit_transform(IMAGES).shape == (6, 192)

@@ -5,6 +5,7 @@ import xarray as xr
 from sklearn.pipeline import make_pipeline
 
 import skecog as se
+from skecog.encoding import ReceptiveFieldEncoder
 from skecog.inspection import optimize_images, preferred_images
 from skecog.inspection._images import _transform
 from skecog.plotting import PreferredImagesDisplay
@@ -83,3 +84,15 @@ def test_the_default_image_of_a_gabor_filter_is_its_stripes_in_its_place():
     )
     assert np.unravel_index(inside.argmax(), inside.shape) == (0, 2)
     assert inside[0, 2] > 3 * outside[0, 2]
+
+
+def test_a_receptive_field_encoder_is_inspected_like_a_pipeline():
+    images = np.random.default_rng(0).uniform(0.2, 0.8, size=(200, 7, 7, 3))
+    responses = np.stack([images[:, :2, :2, 0], images[:, 5:, 5:, 2]], axis=1).mean(axis=(2, 3))
+    responses = se.as_trials(responses, channels=["top left", "bottom right"])
+    model = ReceptiveFieldEncoder(se.PixelFeatures(7)).fit(images, responses)
+    preferred = preferred_images(model, images, "bottom right")
+    assert responses[preferred.highest, 1].min() > responses[preferred.lowest, 1].max()
+    found = optimize_images(model, "bottom right", n_steps=30, random_state=0)
+    assert (found.maximized - found.minimized)[5:, 5:, 2].min() > 0.3
+    assert found.predictions[0] > preferred.predictions.max()

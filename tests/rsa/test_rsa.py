@@ -198,3 +198,10 @@ def test_the_displays_draw_the_numbers():
     np.testing.assert_allclose(curve.get_ydata(), result.mean_r.sel(model="true"))
     bars = RDMComparisonDisplay(result.isel(time=2)).plot().ax_.containers[0]
     np.testing.assert_allclose(bars.datavalues, result.mean_r[2])
+
+
+def test_saved_matrices_keep_the_design(tmp_path):
+    rdms = rsa.rdm({name: experiment(seed)[3:] for seed, name in enumerate("AB")})
+    rdms.to_netcdf(tmp_path / "rdms.nc")
+    reloaded = xr.load_dataarray(tmp_path / "rdms.nc")
+    xr.testing.assert_equal(*(rsa.compare(r, MODELS, n_permutations=50) for r in (rdms, reloaded)))
