@@ -1,4 +1,4 @@
-"""The error rate and power of rsa.compare, and the 92 images: ``python -m benchmarks.rsa STUDY``."""
+"""RSA's error rate and power, and the 92 images: ``python -m benchmarks.rsa STUDY``."""
 
 import argparse
 import os
@@ -35,7 +35,7 @@ def trials(
     unequal: bool = False,
     labelled: bool = True,
 ) -> xr.DataArray:
-    """Every stimulus has a pattern of its own, which follows `features` only if there is an effect."""
+    """Every stimulus has a pattern of its own, which follows `features` only with an effect."""
     category = np.arange(N_STIMULI) % 4
     stimulus, run = [], []
     for number in range(N_RUNS):

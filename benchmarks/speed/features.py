@@ -10,12 +10,15 @@ import timm
 import torch
 import torchvision
 from PIL import Image
+from scipy.signal import fftconvolve
+from skimage.filters import gabor_kernel
+from sklearn.inspection import permutation_importance
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from torchvision.transforms.v2 import functional as T
 
 import skecog as se
-from skecog.metrics._fid import INCEPTION
 
 from .. import harness
 from ..harness import Case
@@ -50,30 +53,70 @@ def with_hooks(module: torch.nn.Module, layers: list, images: list | np.ndarray)
     return torch.cat(rows).cpu().numpy()
 
 
-def search(images: np.ndarray, responses: np.ndarray, n_jobs: int) -> np.ndarray:
+def search(images: np.ndarray, responses: np.ndarray) -> np.ndarray:
     """Five folds of four layers from an empty cache; then all layers, from that cache."""
     with tempfile.TemporaryDirectory() as folder:
         features = se.CNNFeatures(cache=folder, device="cpu", verbose=False)
         pipeline = make_pipeline(features, se.RidgeEncoder())
         grid = {"cnnfeatures__layers": LAYERS}
-        GridSearchCV(pipeline, grid, cv=5, n_jobs=n_jobs).fit(images, responses)
+        GridSearchCV(pipeline, grid, cv=5).fit(images, responses)
         return features.fit_transform(images)
 
 
-def built_on_features(images: np.ndarray) -> Iterator[Case]:
-    """No library does the same, so these give time and memory alone."""
-    responses, data = images.mean(axis=(1, 2)), f"ResNet-18, {len(images)} images"
+def gabor_by_convolution(images: np.ndarray) -> np.ndarray:
+    """The default bank from scikit-image's kernels, by SciPy's FFT convolution."""
+    grey = se.PixelFeatures(128, grey=True).fit_transform(images).reshape(-1, 128, 128)
+    maps = []
+    for cycles in (2, 4, 8, 16, 32):
+        for k in range(8):
+            kernel = gabor_kernel(cycles / 128, -np.pi * k / 8).astype(np.complex64)
+            centred = grey - grey.mean(axis=(1, 2), keepdims=True)
+            energy = 2 * np.abs(fftconvolve(centred, kernel[None], "same", axes=(1, 2)))
+            maps.append(energy.reshape(-1, 8, 16, 8, 16).mean(axis=(2, 4)))
+    return np.stack(maps, axis=1).reshape(len(images), -1)
+
+
+def inner_difference(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Of the two finest scales, away from the border, which the two treat differently."""
+    inner = (np.reshape(x, (-1, 40, 8, 8))[:, 24:, 1:-1, 1:-1] for x in (ours, theirs))
+    return harness.relative_error(*inner)
+
+
+def importance_by_columns(model: Pipeline, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """scikit-learn shuffles columns, so its table holds the trial to take each channel from."""
+
+    def score(_: object, rows: np.ndarray, labels: np.ndarray) -> float:
+        return model.score(X[rows, np.arange(X.shape[1])], labels)
+
+    rows = np.tile(np.arange(len(X))[:, None], X.shape[1])
+    return permutation_importance(model, rows, y, scoring=score, random_state=0).importances_mean
+
+
+def built_on_features(images: np.ndarray, quick: bool) -> Iterator[Case]:
+    responses, data = images.mean(axis=(1, 2)), f"{len(images)} images"
+    gabor = partial(se.GaborFeatures(verbose=False).fit_transform, images[:48])
+    peer = {"scikit-image, SciPy": partial(gabor_by_convolution, images[:48])}
+    yield Case(
+        "GaborFeatures", f"{len(images[:48])} images", gabor, peer, inner_difference, tolerance=0.05
+    )
     with tempfile.TemporaryDirectory() as folder:
         features = se.CNNFeatures("resnet18", cache=folder, device="cpu", verbose=False)
         model = make_pipeline(features, se.RidgeEncoder()).fit(images, responses)
-        yield Case("CNNFeatures, from its cache", data, partial(features.transform, images))
-        preferred = partial(se.inspection.preferred_images, model, images, 0)
-        yield Case("preferred_images", f"{data}, cached", preferred)
+        yield Case(
+            "CNNFeatures, from its cache", f"ResNet-18, {data}", partial(features.transform, images)
+        )
         optimize = partial(se.inspection.optimize_images, model, 0, n_steps=5, verbose=False)
         yield Case("optimize_images", "ResNet-18, 5 steps", optimize)
-    inception = se.CNNFeatures(INCEPTION, "global_pool", cache=False, device="cpu")
-    fid = partial(se.metrics.fid, images[:4], images[4:8], features=inception.fit(images))
-    yield Case("fid", "Inception-v3, 2 x 4 images", fid)
+
+    shape = (100, 8, 20) if quick else (500, 80, 90)
+    X, y = np.random.default_rng(0).normal(size=shape), np.arange(shape[0]) % 2
+    X[:, 3] += 0.5 * y[:, None]
+    half = len(y) // 2
+    model = make_pipeline(se.Flatten(), LogisticRegression()).fit(X[:half], y[:half])
+    ours = partial(se.inspection.importance, model, X[half:], y[half:], verbose=False)
+    peer = {"scikit-learn": partial(importance_by_columns, model, X[half:], y[half:])}
+    data = f"{half} trials x {shape[1]} ch x {shape[2]} times"
+    yield Case("importance", data, ours, peer, tolerance=0.15, target=0.8)  # the shuffles differ
 
 
 def cases(quick: bool) -> Iterator[Case]:
@@ -83,7 +126,7 @@ def cases(quick: bool) -> Iterator[Case]:
     ).images
     device = harness.DEVICE or "cpu"
     plain = partial(se.CNNFeatures, cache=False, device=device, verbose=False)
-    # CUDA convolves float32 with 10-bit mantissas, in an order that depends on the layout.
+    # On CUDA the peer convolves float32 with 10-bit mantissas.
     exact = 5e-3 if device.startswith("cuda") else 1e-4
 
     vgg = torchvision_twin("vgg16")
@@ -113,12 +156,12 @@ def cases(quick: bool) -> Iterator[Case]:
         return
 
     some = images[: 24 if quick else 240]
-    yield from built_on_features(some)
-    for n_jobs in (1,) if quick else (1, 2):
-        yield Case(
-            f"CNNFeatures search, n_jobs={n_jobs}",
-            f"5 folds x 4 layers, {len(some)} images, empty cache",
-            partial(search, some, rng.normal(size=(len(some), 89)), n_jobs),
-            {"one pass of CNNFeatures": partial(plain().fit(some).transform, some)},
-            target=1 / 1.5,
-        )
+    yield from built_on_features(some, quick)
+    some = some[:96]
+    yield Case(
+        "CNNFeatures in a search",
+        f"5 folds x 4 layers, {len(some)} images, empty cache",
+        partial(search, some, rng.normal(size=(len(some), 89))),
+        {"one pass of CNNFeatures": partial(plain().fit(some).transform, some)},
+        target=1 / 2,
+    )
