@@ -111,7 +111,7 @@ def test_bad_settings_are_named(bad):
 def test_a_receptive_field_sees_only_its_own_part_of_the_image():
     images = np.random.default_rng(0).random((200, 4, 4, 3))
     options = {"grids": (3, 2), "sfreq": 200, "duration": 0.1, "random_state": 0}
-    truth = se.datasets.make_visual_ecog(images=images, field_size=0.1, **options).truth["A"]
+    truth = make_visual_ecog(images=images, field_size=0.1, **options).truth["A"]
     waves = truth.picture.values[:, :4].reshape(200, -1)
     pixels = images.reshape(200, -1) - images.mean(axis=0).ravel()
     weights = np.square(np.linalg.lstsq(pixels, waves)[0]).reshape(2, 2, 2, 2, 3, 4, 2)
