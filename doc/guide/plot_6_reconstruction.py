@@ -15,7 +15,7 @@ import skecog as se
 from skecog.metrics import reconstruction_table
 from skecog.plotting import ReconstructionDisplay, RetrievalDisplay
 
-data = se.datasets.make_visual_ecog(300, 1, grids=(4, 8), sfreq=125, image_size=16, random_state=0)
+data = se.datasets.make_visual_ecog(300, 1, grids=(4, 8), sfreq=200, image_size=16, random_state=0)
 steps = make_pipeline(se.NotchFilter(), se.BaselineZScore(), se.Crop((0.05, 0.2)))
 X = steps.fit_transform(data.trials["A"])
 y = data.images[X.stimulus.values]
@@ -46,7 +46,7 @@ ReconstructionDisplay.from_samples(smooth, X[test], y[test], random_state=0)
 
 brief = {"width": 4, "image_size": 16, "max_epochs": 20, "learning_rate": 5e-3, "batch_size": 32}
 models = {
-    "thesis network": se.ImageReconstructor.from_thesis(**brief, random_state=0),
+    "thesis network": se.ImageReconstructor.from_thesis(**brief, verbose=False, random_state=0),
     "regression": se.KernelRidgeReconstructor(),
     "library": se.BayesianReconstructor(encoder=encoder),
 }
@@ -55,8 +55,8 @@ models["smooth"] = smooth
 ReconstructionDisplay.from_estimator(models, X[test], y[test], random_state=0)
 
 # %%
-# The library's pictures are the sharpest, and each is a picture of something else. Its next best
-# matches show how much is left open.
+# The library's pictures are the sharpest, but each is of another cartoon, often of another class.
+# The next best matches show how much is left open.
 
 RetrievalDisplay.from_estimator(models["library"], X[test], y[test], random_state=0)
 

@@ -34,7 +34,7 @@ def as_size(size: int | Sequence[int], name: str = "image_size") -> tuple[int, i
     >>> as_size(32)
     (32, 32)
     """
-    sides = np.ravel(size).tolist() if np.ndim(size) == 1 else [size, size]
+    sides: list = np.ravel(size).tolist() if np.ndim(size) == 1 else [size, size]
     if len(sides) != 2 or not all(isinstance(side, Integral) and int(side) > 0 for side in sides):
         raise ValueError(f"{name}={size!r} must be a positive integer or (height, width).")
     return int(sides[0]), int(sides[1])

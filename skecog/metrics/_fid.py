@@ -74,4 +74,4 @@ def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = features.reshape(len(features), -1).astype(float)
     mean = rows.mean(axis=0)
     root = (rows - mean) / np.sqrt(len(rows) - 1)
-    return mean, np.linalg.qr(root, mode="r") if len(root) > root.shape[1] else root
+    return mean, np.asarray(np.linalg.qr(root, mode="r")) if len(root) > root.shape[1] else root

@@ -38,7 +38,7 @@ from ._image_quality import SSIM_WINDOW, pixel_correlation, psnr, ssim
 #: Maps images (n, H, W, C) to their features, by the name of the column that they score.
 Describe = Callable[[np.ndarray], dict[str, np.ndarray]]
 
-_METRICS: dict[str, Callable[..., float]] = {
+_METRICS: dict[str, Callable[..., float | np.ndarray]] = {
     "pixel_correlation": pixel_correlation,
     "psnr": psnr,
     "ssim": ssim,
@@ -281,7 +281,7 @@ def _score(metric: str, settings: dict[str, Any], estimator: Any, X: Any, y: Any
     defaults = {"image_shape": None, "value_range": (0, 1)}
     form = {name: settings.pop(name, getattr(last, name, defaults[name])) for name in defaults}
     shown = read_images(paired(y, trial_coord(X, "stimulus")), **form)
-    return _METRICS[metric](shown, _reconstruct(estimator, X, shown, form), **settings)
+    return float(_METRICS[metric](shown, _reconstruct(estimator, X, shown, form), **settings))
 
 
 def _ridge_to_pixels(X_train: Any, images: np.ndarray, X_test: Any) -> np.ndarray:

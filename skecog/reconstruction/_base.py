@@ -185,8 +185,8 @@ class ImageModel(BaseEstimator):
 
     def _choose_image_form(self) -> dict[str, Any]:
         """``image_shape`` and ``value_range``. Those left as they are may be set on an encoder."""
-        form = {"image_shape": self.image_shape, "value_range": self.value_range}
-        defaults = {"image_shape": None, "value_range": (0, 1)}
+        form: dict[str, Any] = {"image_shape": self.image_shape, "value_range": self.value_range}
+        defaults: dict[str, Any] = {"image_shape": None, "value_range": (0, 1)}
         for key, value in self.get_params().items():
             name = key.rpartition("__")[2]
             inherited = key.startswith(("features__", "encoder__")) and name in form

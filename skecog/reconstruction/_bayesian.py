@@ -36,7 +36,7 @@ from ._library import REMEDY, Library, as_name, choose_temperature, warn_of_whol
 from ._synthesis import Evidence, Noise, draw_diffused, draw_smooth
 
 _LAYERS = ["conv1_2", "conv2_2", "conv3_2", "conv4_1", "conv4_3"]
-_SMOOTH_STEPS, _DIFFUSION_STEPS = 25, 10
+_SMOOTH_STEPS, _DIFFUSION_STEPS = 20, 8
 _MOST_EVIDENCE = 150  # the squared length of a whitened prediction that counts in full
 _N_CALIBRATING = 1000  # trials, and images, on which the temperature is chosen
 _AT_ONCE = 256  # library images that are encoded at a time
@@ -65,7 +65,7 @@ class BayesianReconstructor(Reconstructor):
     image_size : int or (int, int), optional
         The size of the predictions. By default the training images' (64 x 64 if those differ).
     n_steps : int, optional
-        Steps of optimisation (by default 25) or of denoising (by default 10).
+        Steps of optimisation (by default 20) or of denoising (by default 8).
     emphasis : float, default=1.6
         With the smooth and diffusion priors, the factor on a trial's difference from the mean
         response. Above 1, what sets the image apart is drawn more strongly than it was seen, which
@@ -120,7 +120,7 @@ class BayesianReconstructor(Reconstructor):
     responses with fresh noise [2]_. The texture has about half the contrast of a photograph.
 
     *Diffusion.* Noise is added to the regression's image until only its coarse colours are left.
-    Each step then denoises the image, restores those colours, takes three steps of the optimisation
+    Each step then denoises the image, restores those colours, takes two steps of the optimisation
     above, and puts less noise back [3]_. `predict` gives the first sample.
 
     With both, samples come in pairs with opposite noise, so that the mean of an even number
@@ -209,7 +209,8 @@ class BayesianReconstructor(Reconstructor):
         self._learn_image_format(shown, self.image_size)
         self.identifier_ = ImageIdentifier(encoder=encoder, **self._image_form)
         self.encoder_ = self.identifier_.fit(X, images, shown.stimuli).encoder_
-        self._library = self.regression_ = None
+        self._library: Library | None = None
+        self.regression_: KernelRidgeReconstructor | None = None
         if library is not None:
             self._fit_library(library, signals, shown, trial_coord(X, "stimulus"))
             return self
@@ -276,11 +277,13 @@ class BayesianReconstructor(Reconstructor):
                 The matches, in 0..1.
         """
         count("k", k)
-        signals, indices, shares = self._read_signals(X), [], []
+        signals = self._read_signals(X)
         if self._library is None:
             raise ValueError(
                 "This model's prior is no library. Use sample, or pass images as prior."
             )
+        indices: list[np.ndarray] = []
+        shares: list[np.ndarray] = []
         for block in self._probabilities(signals):
             indices.append(np.argsort(-block, axis=1, kind="stable")[:, :k].copy())
             shares.append(np.take_along_axis(block, indices[-1], axis=1))
@@ -392,8 +395,6 @@ class BayesianReconstructor(Reconstructor):
         best = [block.argmax(axis=1) for block in self._library_scores(signals)]
         return self._open(np.concatenate(best))
 
-    # A library
-
     def _fit_library(
         self, images: Images, signals: Signals, shown: Shown, ids: np.ndarray | None
     ) -> None:
@@ -433,6 +434,7 @@ class BayesianReconstructor(Reconstructor):
         return expected
 
     def _library_scores(self, signals: Signals) -> Iterator[np.ndarray]:
+        assert self._library is not None
         likelihood = self.identifier_._likelihood
         for block in signals.blocks(most=32):
             seen = likelihood.whiten(block.reshape(len(block), -1))
@@ -444,15 +446,15 @@ class BayesianReconstructor(Reconstructor):
 
     def _open(self, positions: np.ndarray) -> np.ndarray:
         """Library images (n, H, W, C), at the size of predictions."""
+        assert self._library is not None
         form, (distinct, index) = self.image_format_, np.unique(positions, return_inverse=True)
         stack = self._library.images.take(distinct).stack(form.size, form.working[2])
         return stack[index].astype(float)
 
-    # The smooth and diffusion priors
-
     @torch.no_grad()
     def _synthesize(self, signals: Signals, n: int, seed: int, likeliest: bool) -> np.ndarray:
         """`n` images in a row for each trial, as (trial * n, H, W, C)."""
+        assert self.regression_ is not None
         device, form = pick_device(self.device, fall_back=True), self.image_format_
         encoder, fitted = DifferentiableEncoder(self.encoder_), self.identifier_._likelihood
         # With a free gain, the prior would fade the image at no cost.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from skecog._optional import require
+from skecog.images import as_size
 
 _VARIANCE_EXPLODING = "ScoreSdeVeScheduler"
 _CONSISTENCY = "CMStochasticIterativeScheduler"
@@ -24,10 +25,8 @@ class Denoiser:
         parts = pipeline.components
         self._unet, self._scheduler = parts.get("unet"), parts.get("scheduler")
         self._autoencoder = parts.get("vqvae") or parts.get("vae")
-        config = getattr(self._unet, "config", None)
-        if not isinstance(self._unet, diffusers.UNet2DModel) or (
-            config.num_class_embeds or config.class_embed_type
-        ):
+        is_plain = isinstance(self._unet, diffusers.UNet2DModel)
+        if not is_plain or self._unet.class_embedding is not None:
             raise _not_unconditional(type(pipeline).__name__)
         self._kind = type(self._scheduler).__name__
         known = self._kind in (_VARIANCE_EXPLODING, _CONSISTENCY)
@@ -36,11 +35,8 @@ class Denoiser:
                 f"prior has a {self._kind}, whose noise levels are unknown. Pass a DDPM, DDIM, "
                 "latent diffusion, score-based or consistency model."
             )
-        side = config.sample_size
-        self.state_shape: tuple[int, ...] = (
-            config.in_channels,
-            *((side, side) if isinstance(side, int) else side),
-        )
+        channels, size = self._unet.config.in_channels, as_size(self._unet.config.sample_size)
+        self.state_shape = (channels, *size)
         self.image_shape = tuple(self.to("cpu").decode(torch.zeros(1, *self.state_shape)).shape[1:])
 
     @classmethod
@@ -70,7 +66,9 @@ class Denoiser:
     def to(self, device: str | torch.device) -> Self:
         """Move the networks, frozen and in float32."""
         for network in filter(None, (self._unet, self._autoencoder)):
-            network.to(device).float().eval().requires_grad_(False)
+            network.to(device, memory_format=torch.channels_last).float().eval().requires_grad_(
+                False
+            )
         return self
 
     def encode(self, images: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from skecog.features import ImageFeatures
 from skecog.images import Images, read_images
 from skecog.metrics import top_k_accuracy
 from skecog.model_selection import inner_folds, refuse_training_stimuli
-from skecog.trials import Layout, trial_coord
+from skecog.trials import Coords, Layout, trial_coord
 
 from ._base import ImageModel, Shown, Signals, ValueRange
 from ._likelihood import Likelihood
@@ -294,7 +294,7 @@ def _targets_for(
         return means
     # As numbers, the ids could be taken for the names of the images' files.
     labels = labels.assign_coords(stimulus=("trial", [f"#{i}" for i in labels.stimulus.values]))
-    coords = {name: (("trial",), labels[name].values) for name in map(str, labels.coords)}
+    coords: Coords = {name: (("trial",), labels[name].values) for name in map(str, labels.coords)}
     # Triggers are gone already, and none must be looked for in the averages.
     layout = replace(layout, labelled=True, attrs={"triggers": "declared"})
     return layout.wrap(means.reshape(len(means), *layout.shape), coords)

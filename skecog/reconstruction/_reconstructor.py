@@ -295,6 +295,7 @@ class ImageReconstructor(Reconstructor, NetworkEstimator):
             # The regression's fitted values are better than any that it will give for a new trial,
             # so the correction has to learn from its held-out predictions.
             return np.asarray(self.regression_.held_out_codes_).__getitem__
+        assert isinstance(generator, ThesisGenerator)
         scaler = StandardScaler()
         for block in signals.blocks():
             scaler.partial_fit(block.swapaxes(1, 2).reshape(-1, block.shape[1]))

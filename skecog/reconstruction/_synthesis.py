@@ -20,8 +20,8 @@ _CELLS = 4  # the coarse colours are the means of this many cells a side
 _COLOR_SD = 0.023  # how far a cell's colour may stray from the regression's
 _PRIOR_WEIGHT = 0.25
 _LEARNING_RATE = 0.1
-_GUIDANCE_RATE = 0.15
-_GUIDANCE_STEPS = 3
+_GUIDANCE_RATE = 0.2
+_GUIDANCE_STEPS = 2
 _JITTER = 1 / 32  # of the image's side
 _SAMPLE_CONTRAST = 0.5  # of a smooth sample's random texture, in logits
 _FIRST_SIGMA = 1 / 16  # for each pixel along a state's side, so that equally coarse colours survive
@@ -113,8 +113,9 @@ def _optimize(evidence: Evidence, start: Tensor, rates: np.ndarray) -> Tensor:
 
 def _fourier(start: Tensor, contrast: float) -> FourierImages:
     n, channels, height, width = start.shape
-    settings = {"n_channels": channels, "contrast": contrast, "start": start, "random_state": 0}
-    images = FourierImages(n, (height, width), **settings).to(start.device)
+    images = FourierImages(
+        n, (height, width), n_channels=channels, contrast=contrast, start=start, random_state=0
+    ).to(start.device)
     # Its own faint noise would make an image depend on its place in the batch.
     images.coefficients.detach().zero_()
     return images
