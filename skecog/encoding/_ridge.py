@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -153,7 +154,9 @@ class LinearEncoder(BaseEncoder):
         self.excluded_ = self._features.excluded | self.excluded_
         X, y = features.wrap(features.values), responses.wrap(responses.values)
 
-        stimuli = repeat_groups(X, y, groups=groups)
+        # Copied responses, as with augmented images, mark repeats. Most data need no such search.
+        copied = pd.DataFrame(as_table(responses)[:, :32]).duplicated().any()
+        stimuli = repeat_groups(X, y if copied or responses.coords else None, groups=groups)
         told = groups is not None or "stimulus" in features.coords | responses.coords
         if not told and _are_conditions(table, stimuli):
             stimuli = np.arange(len(table))
@@ -299,7 +302,9 @@ def as_table(trials: Trials) -> np.ndarray:
 def _complete(trials: Trials, name: str) -> Trials:
     """Load the values as floats, and refuse NaN."""
     values = trials.read()
-    find_absent(values, trials.layout, refuse=_ABSENT, name=name)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not np.isfinite(np.einsum(values, range(values.ndim), [])):  # the sum, in one pass
+            find_absent(values, trials.layout, refuse=_ABSENT, name=name)
     return replace(trials, values=values)
 
 

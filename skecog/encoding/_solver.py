@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._device import Array, beside, namespace, to_device, to_numpy
-from .._parallel import n_threads, thread_map
+from .._parallel import blas_threads, n_threads, thread_map
 from ..model_selection import inner_folds, repeat_groups
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
@@ -25,6 +25,7 @@ _MARGIN = 1e4  # a penalty this many times past the eigenvalues changes nothing 
 _LEAST_FREEDOM = 10  # residual degrees of freedom that an estimate of the error needs
 _EQUAL_REPEATS = 1e-6  # the share of the variance within groups, below which rows count as equal
 _RARE = 10  # a rare feature is active for at most this many stimuli, and one in this many
+_LARGE = 800  # the side from which one eigendecomposition is worth all cores
 _TARGET_BLOCK = 768  # targets that a core solves at a time
 
 
@@ -122,20 +123,19 @@ class RidgeSolver:
         def decompose(rows: np.ndarray | slice) -> Decomposition:
             return Decomposition(X[rows], stimuli[rows], merge, standardize, device)
 
-        self.decomposition = whole = decompose(slice(None))
         self._n_jobs = None if device is None else 1  # a device runs one task at a time
+        folds = [] if isinstance(self.cv, str) else self.cv
+        n_jobs = 1 if min(X.shape) >= _LARGE else self._n_jobs
+        whole, *parts = thread_map(decompose, [slice(None), *(fold[0] for fold in folds)], n_jobs)
+        self.decomposition = whole
         self.alphas = _default_alphas(whole) if given is None else given
-        self._folds: list[_Fold] = []
-        if not isinstance(self.cv, str):
-            self._folds = thread_map(
-                lambda fold: _Fold(X, *fold, decompose(fold[0]), whole, self.alphas),
-                self.cv,
-                self._n_jobs,
-            )
-        elif given is None:
+        if not folds and given is None:
             self.alphas = self.alphas[_leave_enough_freedom(whole, self.alphas)]
-        elif cv is None and not _leave_enough_freedom(whole, given).all():
+        elif not folds and cv is None and not _leave_enough_freedom(whole, self.alphas).all():
             self.cv = "loo"
+        self._folds = thread_map(
+            lambda i: _Fold(X, *folds[i], parts[i], whole, self.alphas), range(len(folds)), n_jobs
+        )
         self.gcv = GCV(whole, self.alphas)
 
     def solve(self, Y: np.ndarray) -> "RidgeFit":
@@ -163,7 +163,8 @@ class RidgeSolver:
             mean[block], y, z = self.decomposition.rotate(Y[:, block])
             errors = to_numpy(self._errors(Y[:, block], mean[block], y, z))
             choice[block], error[block] = errors.argmin(axis=0), errors.min(axis=0)
-            weights[:, block] = z * _columns(kept, choice[block])
+            z *= _columns(kept, choice[block])
+            weights[:, block] = z
 
         thread_map(solve_block, _blocks(n_targets), self._n_jobs)
         return RidgeFit(self, Y, weights, choice, mean, error)
@@ -468,7 +469,10 @@ class _Fold:
             tested = self._P.T @ y
             z = self._from_whole @ z_whole - tested
             tested += self._P.sum(0)[:, None] * (y.sum(0) / len(self.train))  # the fold's own mean
-        return self._linear @ ((self._coupling @ z - tested) * z) + self._square @ (z * z)
+        terms = self._coupling @ z
+        terms -= tested
+        terms *= z
+        return self._linear @ terms + self._square @ (z * z)
 
     def predict(self, Y: np.ndarray, alpha: np.ndarray) -> np.ndarray:
         """Predict the test samples of each target at its own penalty."""
@@ -594,10 +598,11 @@ def _rarely_active(X: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _eigenvectors(gram: Array) -> tuple[np.ndarray, Array]:
     """The eigenvalues that rounding leaves distinct from 0, rising, and their vectors."""
-    # NumPy widens float32, which doubles the time. SciPy does not, but it has its own threads,
-    # which compete with NumPy's for a tenth of a second. That pays only for a large matrix.
-    if isinstance(gram, np.ndarray) and len(gram) > 800:
-        values, vectors = scipy.linalg.eigh(gram.T, driver="evd", overwrite_a=True)
+    if isinstance(gram, np.ndarray):
+        # NumPy would widen float32, and take twice as long. SciPy has threads of its own, which
+        # compete with NumPy's for a tenth of a second, and so pay only for a large matrix.
+        with blas_threads(1 if len(gram) < _LARGE else None):
+            values, vectors = scipy.linalg.eigh(gram.T, driver="evd", overwrite_a=True)
     else:
         values, vectors = namespace(gram).linalg.eigh(gram)
     values = to_numpy(values)
