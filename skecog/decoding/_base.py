@@ -21,7 +21,7 @@ from sklearn.utils.validation import (
 
 from .._saving import State
 from ..model_selection import TrainingStimuli, refuse_training_stimuli, repeat_groups
-from ..trials import Layout, Trials, read_trials, trial_coord
+from ..trials import Coords, Layout, Trials, read_trials, trial_coord
 from ._empirical_bayes import log_shares
 from ._features import Scaling
 from ._gain import Gain
@@ -248,7 +248,7 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
         }
 
     def _set_input_state(self, state: State) -> None:
-        axes = {dim: ((dim,), labels) for dim, labels in state["axis_labels"].items()}
+        axes: Coords = {dim: ((dim,), labels) for dim, labels in state["axis_labels"].items()}
         gain = Gain(state["gain_correction"], state["size_weights"], state["usual_sizes"])
         self._record = TrainingRecord(
             state["classes"],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +16,8 @@ from .._saving import Saveable, State
 from ..model_selection import inner_folds
 from ._base import BaseSetDecoder, ClassWeight, Labelled, TrainingRecord
 from ._empirical_bayes import Linear
-from ._features import VIEWS, Scaling, Tables, view_axes, views_for
-from ._gain import GAIN_CORRECTIONS, Gain
+from ._features import VIEWS, Scaling, Tables, channel_views, view_axes, views_for
+from ._gain import GAIN_CORRECTIONS
 from ._stacking import (
     HeldOut,
     LinearModels,
@@ -31,7 +32,7 @@ from ._subjects import UNSEEN, Reader, sample
 TRANSFERS = ("auto", "names", "positions", None)
 
 _TRANSFER_TRIALS = 300  # on which the weight of transfer is fitted
-_WORTH_KEEPING = 0.02  # the accuracy that a trial's size must add for it to be kept
+_WORTH_HAVING = 0.02  # the accuracy for which the independence of any gain is given up
 _ENOUGH_HELD_OUT = 3000  # trials, beyond which further folds would not change the weights
 
 
@@ -59,8 +60,9 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         in `fit` too, so that no gain or unit changes a prediction. ``"batch"`` keeps the sizes. It
         rescales a subject's trials together, and warns, if there are at least 20 and no mix of
         classes explains their size. ``"auto"`` takes ``"batch"`` for counts, for trials of under
-        32 values, and if the size adds over two points of held-out accuracy; otherwise
-        ``"trial"``. Except with ``"trial"``, values ten times off those in `fit` are an error.
+        32 values, and if a second, smaller fit shows it to be over two points more accurate;
+        otherwise ``"trial"``. Except with ``"trial"``, values ten times off those in `fit` are an
+        error.
     transfer : {"auto", "names", "positions", None}, default="auto"
         How a new subject's channels are matched to the electrodes of known subjects, whose
         models then predict for it. ``"auto"`` goes by positions where both have them, and
@@ -231,7 +233,7 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         one_of("gain_correction", self.gain_correction, GAIN_CORRECTIONS)
         one_of("transfer", self.transfer, TRANSFERS)
         views = [self.views] if isinstance(self.views, str) else self.views
-        for view in VIEWS if views is None else views or [views]:
+        for view in VIEWS if views is None else list(views) or [""]:
             one_of("views", view, VIEWS)
         trials = self._check_trials(X, reset=True)
         record, data = TrainingRecord.learn(
@@ -241,13 +243,16 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         if views is not None and not set(views) <= set(possible):
             raise ValueError(f"views={self.views!r}, but trials of this shape have {possible}.")
         views = tuple(view for view in possible if views is None or view in views)
-        task = self._task(data, record)
-        models, held_out = fit_subjects(LinearModels(), task, record.scaling, views, self.verbose)
-        if self.gain_correction == "auto" and _size_matters(task, record.scaling.gain, held_out):
-            record = replace(record, scaling=Scaling.learn(data.reader, data.y, "batch"))
-            models, held_out = fit_subjects(
-                LinearModels(), task, record.scaling, views, self.verbose
-            )
+        fit = partial(fit_subjects, LinearModels(), self._task(data, record), verbose=self.verbose)
+        models, held_out = fit(record.scaling, views)
+        if self.gain_correction == "auto" and record.scaling.gain.mode == "trial":
+            # Dividing by the size harms if that tells the class, or follows noise that the model
+            # could cancel. Two of the views are enough to show it.
+            unscaled = Scaling.learn(data.reader, data.y, "batch")
+            probed = tuple(view for view in views if view in channel_views(record.shape)) or views
+            if _clearly_better(fit(unscaled, probed)[1], held_out, data.y):
+                record = replace(record, scaling=unscaled)
+                models, held_out = fit(unscaled, views)
         self._record, self._models = record, models
         self._transfer = self.transfer
         self.transfer_weight_ = self._weigh_transfer(data, held_out.log_priors)
@@ -387,29 +392,11 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         }
 
 
-def _size_matters(task: Task, gain: Gain, held_out: HeldOut) -> bool:
-    """Whether the trials' sizes, which scaling them removed, would add to the balanced accuracy.
-
-    A linear discriminant on the log size is stacked with the held-out logits. What it adds must be
-    worth having, and above two standard errors.
-    """
-    reader, y, n_classes, folds = task
-    if gain.mode != "trial" or not folds:
+def _clearly_better(first: HeldOut, second: HeldOut, y: np.ndarray) -> bool:
+    """Whether the first's lead in balanced accuracy is worth having, and two standard errors."""
+    if not len(truth := y[first.rows]):
         return False
-    sizes, by_size = np.log(gain.sizes(reader) + 0.01), np.zeros((len(y), n_classes))
-    for train, valid in folds:
-        tested = reader.by_subject(valid)
-        for subject, own in reader.by_subject(train).items():
-            centred = sizes - sizes[own].mean()
-            counts = np.bincount(y[own], minlength=n_classes)
-            means = np.bincount(y[own], centred[own], n_classes) / counts.clip(1)
-            variance = np.var(centred[own] - means[y[own]]) + 1e-6
-            rows = tested.get(subject, valid[:0])
-            by_size[rows] = (centred[rows, None] - means / 2) * means / variance
-    rows, truth = held_out.rows, y[held_out.rows]
-    both = np.dstack([held_out.logits, by_size])[rows]
-    weights = stack(both, held_out.log_priors[rows], truth, np.array([1.0, 0]), 1)
-    correct = [(both @ w).argmax(axis=1) == truth for w in (weights, np.array([1, 0]))]
+    correct = [own.logits[own.rows].argmax(axis=1) == truth for own in (first, second)]
     balance = len(truth) / len(np.unique(truth)) / np.bincount(truth)[truth]
-    added = np.subtract(*correct, dtype=float) * balance
-    return bool(added.mean() > max(_WORTH_KEEPING, 2 * added.std() / np.sqrt(len(added))))
+    lead = (correct[0].astype(float) - correct[1]) * balance
+    return bool(lead.mean() > max(_WORTH_HAVING, 2 * lead.std() / np.sqrt(len(lead))))

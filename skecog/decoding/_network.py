@@ -87,7 +87,7 @@ def chunks(module: SetNetwork, inputs: Inputs, device: str | torch.device) -> It
     """Cut a batch into a few trials at a time, on `device`."""
     n, n_channels = inputs["present"].shape
     budget = _CHUNK_ACTIVATIONS[torch.device(device).type]
-    size = max(budget // (n_channels * max(module.front_end.activations, n_channels)), 1)
+    size = max(budget // (n_channels * max(module.activations, n_channels)), 1)
     for start in range(0, n, size):
         yield {name: value[start : start + size].to(device) for name, value in inputs.items()}
 

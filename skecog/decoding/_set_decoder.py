@@ -364,7 +364,7 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         if count("width", self.width) % N_HEADS:
             raise ValueError(f"width={self.width!r} must be a multiple of {N_HEADS}.")
 
-    def _new_linear(self, seed: int | None) -> LinearSetDecoder:
+    def _new_linear(self, seed: int | np.random.RandomState | None) -> LinearSetDecoder:
         return LinearSetDecoder(
             gain_correction=self.gain_correction,
             transfer=self.transfer,

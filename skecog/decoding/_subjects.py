@@ -252,7 +252,7 @@ class Reader:
     def read(self, rows: np.ndarray) -> Batch:
         """Load the trials `rows`, which are one subject's."""
         present, electrodes = self.present[rows], self.electrodes[rows]
-        values = np.asarray(self.trials.values[rows], dtype=self.dtype)
+        values: np.ndarray = np.asarray(self.trials.values[rows], dtype=self.dtype)
         values[~present] = 0
         if (subject := int(self.subjects[rows[0]])) in self.gains:
             values /= self.gains[subject]

@@ -124,7 +124,6 @@ class ChannelMLP(nn.Sequential):
             Dropout(dropout),
             nn.Linear(2 * width, width),
         )
-        self.activations = width
 
 
 class SetNetwork(nn.Module):
@@ -165,6 +164,7 @@ class SetNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.front_end, self.pooling, self.n_electrodes = front_end, pooling, n_electrodes
+        self.activations: int = getattr(front_end, "activations", width)  # values per channel
         if n_electrodes:
             zeros = torch.zeros(n_electrodes + 1, 2 * width)
             self.electrodes = nn.Embedding.from_pretrained(zeros, freeze=False, padding_idx=0)

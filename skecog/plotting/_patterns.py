@@ -88,7 +88,7 @@ class PatternDisplay:
             This display.
         """
         if self.label is None:
-            shown, name = np.sqrt(np.square(self.patterns).mean("label")), "RMS over classes"
+            shown, name = (self.patterns**2).mean("label") ** 0.5, "RMS over classes"
         else:
             one_of("label", self.label, self.patterns["label"].values.tolist())
             shown, name = self.patterns.sel(label=self.label), plain(self.label)

@@ -139,6 +139,18 @@ def test_scaling_trials_does_not_turn_a_large_offset_into_noise():
     assert decoder(views=["waveform"]).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.85
 
 
+def test_trials_are_not_divided_by_the_size_of_a_common_artefact():
+    rng, y = np.random.default_rng(0), np.arange(400) % 2
+    artefact = rng.lognormal(1.6, 0.5, (400, 1, 1)) * rng.normal(size=(400, 1, 20))
+    X = rng.normal(size=(400, 8, 20)) + artefact
+    X[:, :3, 5:15] += 4 + 0.7 * y[:, None, None]
+    scores = [
+        decoder(gain_correction=mode).fit(X[:200], y[:200]).score(X[200:], y[200:])
+        for mode in ("trial", "auto")
+    ]
+    assert scores[0] < 0.75 < 0.87 < scores[1]
+
+
 @pytest.mark.parametrize("kind", ["amplitude", "counts"])
 def test_where_the_size_tells_the_class_a_gain_is_found_from_all_trials(kind):
     rng, y = np.random.default_rng(0), np.arange(400) % 2
@@ -180,7 +192,7 @@ def test_repeats_of_training_stimuli_are_not_scored():
 
 
 def test_a_failed_refit_or_adaptation_leaves_the_last_fit(monkeypatch):
-    def interrupt(*_):
+    def interrupt(*args, **kwargs):
         raise KeyboardInterrupt
 
     X, y = stack(n=30)
