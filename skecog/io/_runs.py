@@ -15,6 +15,7 @@ from ._source import Recording
 _SAMPLE_RATE = 2048  # hertz, which still shows a trigger of a millisecond
 _SAMPLE_VALUES = 2**23
 _FEWEST_SAMPLES = 4
+_NEIGHBOURS = 12
 
 
 @dataclass(frozen=True)
@@ -89,20 +90,25 @@ def sample_trials(recording: Recording, onsets: np.ndarray) -> tuple[np.ndarray 
     if len(onsets) < _FEWEST_SAMPLES:
         onsets = np.r_[onsets, np.linspace(*recording.span, 2 * _FEWEST_SAMPLES)]
     starts, segment = window.place(onsets, recording)
-    starts, channels = np.unique(starts[segment >= 0]), np.arange(len(recording.channels))
-    step = math.ceil(recording.sfreq / _SAMPLE_RATE)
-    if len(starts) < _FEWEST_SAMPLES:
+    placed = pd.DataFrame({"start": starts, "segment": segment}).query("segment >= 0")
+    placed = placed.drop_duplicates().sort_values("start")
+    if len(placed) < _FEWEST_SAMPLES:
         return None, recording.sfreq
-    rows = sample_rows(len(starts))
-    rows = rows[:: int(np.clip(len(rows) * len(channels) * window.n / step / _SAMPLE_VALUES, 1, 4))]
-    sample = np.empty((len(rows), len(channels), len(range(0, window.n, step))), np.float32)
-    for trial, start in zip(sample, starts[rows], strict=True):
-        trial[:] = (recording.preview or recording.read)(channels, start, start + window.n)[
-            :, ::step
-        ]
-    return sample * recording.channels["volts"].fillna(1).to_numpy(np.float32)[
-        :, None
-    ], recording.sfreq / step
+    channels, step = np.arange(len(recording.channels)), math.ceil(recording.sfreq / _SAMPLE_RATE)
+    rows = sample_rows(len(placed))
+    excess = len(rows) * len(channels) * window.n / step / _SAMPLE_VALUES
+    rows = rows[:: int(np.clip(excess, 1, 4))]
+    if recording.block:  # each read is dear, so neighbours are taken, a few groups of them
+        firsts = rows[::_NEIGHBOURS].clip(max=max(len(placed) - _NEIGHBOURS, 0))
+        rows = np.unique((firsts[:, None] + range(_NEIGHBOURS)).clip(max=len(placed) - 1))
+    placed, sample = placed.iloc[rows], []
+    volts = recording.channels["volts"].fillna(1).to_numpy()[:, None]
+    for _, group in placed.groupby(["segment", placed["start"] // (recording.block or 1)])["start"]:
+        first, stop = group.min(), group.max() + window.n
+        values = (recording.preview or recording.read)(channels, first, stop)
+        for start in group - first:
+            sample.append((volts * values[:, start : start + window.n : step]).astype(np.float32))
+    return np.array(sample), recording.sfreq / step
 
 
 def plan_run(

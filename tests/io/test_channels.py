@@ -101,3 +101,14 @@ def test_a_reference_is_the_same_for_every_window():
     whole = read_recording(raw, [0], tmax=43, **options)
     assert_allclose(read_recording(raw, [20], tmax=0.1, **options), whole[..., 10_000:10_051])
     assert_allclose(whole.mean("channel"), 0, atol=1e-11)
+
+
+def test_a_photodiode_among_mixed_rates(tmp_path):
+    values = with_photodiode("eeg").get_data() * 1e6
+    signals = [
+        edfio.EdfSignal(row[::step], 500 / step, label=name, physical_dimension="uV")
+        for row, name, step in zip(values, [*NAMES, "X7"], [2, 2, 2, 2, 1], strict=True)
+    ]
+    edfio.Edf(signals).write(tmp_path / "a.edf")
+    with pytest.warns(UserWarning, match="X7"):
+        assert read_recording(tmp_path / "a.edf", ONSETS).channel.values.tolist() == NAMES
