@@ -75,6 +75,9 @@ def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "killed"], check=False)
     assert len(list(tmp_path.iterdir())) == 1
+    with atomic_path(tmp_path / "a", sweep=False) as unswept:
+        unswept.touch()
+    assert len(list(tmp_path.iterdir())) == 2
     with atomic_path(tmp_path / "a") as first:
         first.touch()
         with atomic_path(tmp_path / "b") as second:
