@@ -181,7 +181,7 @@ class BandedRidgeEncoder(LinearEncoder):
         return xr.concat(parts, "band").assign_coords(band=list(self.bands_))
 
 
-def _read_bands(bands: Bands, n_features: int) -> dict[Hashable, np.ndarray]:
+def _read_bands(bands: Any, n_features: int) -> dict[Hashable, np.ndarray]:
     everything = np.arange(n_features)
     problem = ValueError(
         f"bands={bands!r} must hold each of the n_features={n_features} columns once, with no "

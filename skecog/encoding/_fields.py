@@ -76,10 +76,11 @@ class FieldRidge:
         n_landmarks: int,
         device: str | None,
     ) -> None:
-        self.field, self.bases, self._grids = field, {}, grids
+        self.field, self._grids = field, grids
+        self.bases: dict[int, np.ndarray] = {}
         products = np.zeros((len(groups), n_landmarks), np.float32)
         squares = np.zeros(len(groups), np.float32)
-        for layer in np.flatnonzero(field.layers):
+        for layer in np.flatnonzero(field.layers).tolist():
             basis = field.basis(grids[layer])
             z = _windowed(maps[layer], basis)
             own = column_squares(z.T)
@@ -281,8 +282,8 @@ def _combine(
     output = _fit_output(held_out, Y)
     landmarks = [layer[:n_landmarks].copy() for layer in maps]
     model = FieldModel(landmarks, covariances, squares, targets, coefs, intercept, output)
-    places = _shares(places).reshape(-1, RESOLUTION, RESOLUTION)
-    return FieldFit(model, held_out, places, _shares(layers))
+    fields = _shares(places).reshape(-1, RESOLUTION, RESOLUTION)
+    return FieldFit(model, held_out, fields, _shares(layers))
 
 
 def field_centers(places: np.ndarray) -> np.ndarray:
@@ -333,7 +334,7 @@ def _search(
 
     _, layers, explained = estimate()
     fields = [Field(mix(layers, explained, True), smoothness=s) for s in (_ROUGH, _POOLED)]
-    for center in itertools.product(_FIRST_CENTERS, repeat=2):
+    for center in itertools.product(_FIRST_CENTERS, _FIRST_CENTERS):
         fields.append(Field(mix(layers, explained, spatial), center, _FIRST_SIZE))
     ridges += thread_map(build, fields, n_jobs)
     for size in _REFINED_SIZES:
@@ -390,7 +391,8 @@ def _stack(
         for own in members
     ]
     equal = np.full(cross.shape[1], 1 / cross.shape[1])
-    overall = solve(*pool(*map(np.array, zip(*by_site, strict=True))), equal)
+    site_grams, site_crosses = map(np.array, zip(*by_site, strict=True))
+    overall = solve(*pool(site_grams, site_crosses), equal)
     weights = np.zeros(cross.shape, np.float32)
     for own, moments in zip(members, by_site, strict=True):
         prior = solve(*moments, overall) if len(own) > 1 else overall
@@ -413,9 +415,9 @@ def _fit_output(held_out: np.ndarray, Y: np.ndarray) -> np.ndarray:
         spread = np.sqrt(column_squares(p) / len(p)) + 1e-6
         curve = _bend(p, spread, 0, 0, 1)
         offset = curve.mean(axis=0)
-        slope = np.vecdot(curve - offset, p, axis=0) / (len(p) * spread**2)
+        slope = ((curve - offset) * p).sum(axis=0) / (len(p) * spread**2)
         curve -= offset + slope * p
-        cross = np.vecdot(curve, Y[:, block] - p, axis=0)
+        cross = (curve * (Y[:, block] - p)).sum(axis=0)
         found.append([spread, offset, slope, cross, column_squares(curve)])
     spread, offset, slope, cross, squares = np.concatenate(found, axis=1)
     overall = cross.sum() / (squares.sum() + _PRIOR_STRENGTH)

@@ -254,7 +254,9 @@ class ReceptiveFieldEncoder(BaseEncoder):
         coords: Coords = {}
         if isinstance(X, xr.DataArray):
             coords = {
-                name: (("trial",), c.values) for name, c in X.coords.items() if c.dims == X.dims[:1]
+                str(name): (("trial",), c.values)
+                for name, c in X.coords.items()
+                if c.dims == X.dims[:1]
             }
         return self._label(predicted[index], coords)
 

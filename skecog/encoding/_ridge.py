@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,9 @@ from ..model_selection import RunKFold, TrainingStimuli, refuse_training_stimuli
 from ..trials import Coords, FittedInput, Trials, find_absent, read_trials, trial_coord
 from ._solver import Folds, LinearModel, RidgeSolver
 
-CrossValidation = str | int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
+CrossValidation: TypeAlias = (
+    str | int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
+)
 
 _FEWEST_STIMULI = 10
 _FEATURE_TOLERANCE = 100  # an unusual image can change features far more than it changes signals

@@ -1,7 +1,6 @@
 """Ridge regression with a penalty for each target, on plain arrays."""
 
 import math
-import numbers
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -126,7 +125,8 @@ class RidgeSolver:
         self._n_jobs = None if device is None else 1  # a device runs one task at a time
         folds = [] if isinstance(self.cv, str) else self.cv
         n_jobs = 1 if min(X.shape) >= _LARGE else self._n_jobs
-        whole, *parts = thread_map(decompose, [slice(None), *(fold[0] for fold in folds)], n_jobs)
+        trained: list[np.ndarray | slice] = [slice(None), *(train for train, _ in folds)]
+        whole, *parts = thread_map(decompose, trained, n_jobs)
         self.decomposition = whole
         self.alphas = _default_alphas(whole) if given is None else given
         if not folds and given is None:
@@ -486,7 +486,7 @@ def _choose_cv(
 ) -> str | Folds:
     """Turn the parameter `cv` into ``"gcv"``, ``"loo"`` or folds."""
     n_stimuli = stimuli.max() + 1
-    if isinstance(cv, numbers.Integral):
+    if isinstance(cv, int | np.integer):
         if not 2 <= int(cv) <= n_stimuli:
             raise ValueError(
                 f"cv={cv!r} must be from 2 to the number of stimuli, {n_stimuli} "

@@ -159,12 +159,8 @@ class ReceptiveFieldDisplay:
             if n_sites == 1:
                 shade = np.dstack([np.broadcast_to(color[:3], (*field.shape, 3)), 0.8 * field])
                 ax.imshow(shade, extent=(0, width, height, 0), interpolation="bilinear")
-            style = {
-                "colors": [color],
-                "linewidths": 1.5 if few else 0.6,
-                "alpha": 1 if few else 0.5,
-            }
-            self.contours_.append(ax.contour(x, y, field, [0.5], **style))
+            line = ax.contour(x, y, field, [0.5], colors=[color], linewidths=1.5 if few else 0.4)
+            self.contours_.append(line)
             row, column = np.unravel_index(field.argmax(), field.shape)
             ax.plot(x[column], y[row], ".", color=color, label=plain(name))
         if 1 < n_sites <= _NAMED:
