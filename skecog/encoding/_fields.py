@@ -119,17 +119,19 @@ class FieldRidge:
         They come from the prediction's gradient at the mean image, where the maps are 0.
         """
         coef = coef * np.exp(-_GAMMA * self.squares)[:, None]
-        places = np.zeros((coef.shape[1], RESOLUTION**2), np.float32)
         layers = np.zeros((coef.shape[1], len(maps)), np.float32)
-        for layer, basis in self.bases.items():
-            landmarks = maps[layer][: len(coef)]
+
+        def in_layer(layer: int) -> np.ndarray:
+            landmarks, basis = maps[layer][: len(coef)], self.bases[layer]
             z = _windowed(landmarks, basis)
             gradient = coef.T @ z
             layers[:, layer] = column_squares(z @ gradient.T)  # the variance of this layer's part
             weights = gradient.reshape(len(gradient), -1, basis.shape[1])
             weights *= np.sqrt(np.einsum("icp,icp->c", landmarks[:64], landmarks[:64]))[:, None]
             energy = np.square(weights @ basis.T).sum(axis=1)
-            places += layers[:, [layer]] * _shares(energy) @ _interpolation(self._grids[layer])
+            return layers[:, [layer]] * _shares(energy) @ _interpolation(self._grids[layer])
+
+        places = np.sum(thread_map(in_layer, self.bases), axis=0)
         return _shares(places), _shares(layers)
 
 

@@ -1,10 +1,10 @@
 """The encoder that learns where in the image each target looks, and which layers it follows."""
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import matmul, methodcaller
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 from .._arrays import group_means
 from .._device import Array, pick_device, to_device
 from .._fitting import whole_fit
+from .._parallel import thread_map
 from .._parameters import count
 from ..features import CNNFeatures, ImageFeatures, PixelFeatures
 from ..images import Images, paired, read_images
@@ -365,13 +366,15 @@ class ReceptiveFieldEncoder(BaseEncoder):
             batch = slice(start, start + _BATCH)
             tables = self._transform(images.take(batch))
             if not maps:
-                self._layers = [
-                    _Layer.learn(source, features, name, tables[source], self.n_components)
+                samples = [
+                    (source, features, name, tables[source], self.n_components)
                     for source, features in enumerate(transformers)
                     for name in features.layer_shapes_
                 ]
+                self._layers = thread_map(lambda sample: _Layer.learn(*sample), samples)
                 maps = [np.empty((len(images), *layer.shape), np.float32) for layer in self._layers]
-            for whole, part in zip(maps, self._reduce(tables), strict=True):
+            parts = thread_map(methodcaller("reduce", tables), self._layers)
+            for whole, part in zip(maps, parts, strict=True):
                 whole[batch] = part
         return maps
 
@@ -379,7 +382,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
         return [np.asarray(features.transform(images)) for features in self._transformers]
 
     def _reduce(self, tables: Sequence[Array]) -> list[Array]:
-        return [layer.reduce(tables[layer.source]) for layer in self._layers]
+        return [layer.reduce(tables) for layer in self._layers]
 
     def _describe(self, values: np.ndarray, **axes: ArrayLike) -> np.ndarray | xr.DataArray:
         """Shape `values` (target, ...) like `y`. If that was labelled, label these `axes` too."""
@@ -418,7 +421,7 @@ class _Layer:
         if len(variances := pca.eigenvalues):
             needed = np.searchsorted(np.cumsum(variances[::-1]), 0.98 * variances.sum()) + 1
             kept = slice(-min(max(needed, 16), n_components), None)
-            vectors = reduce(operator.matmul, pca.basis)[:, kept] * np.sqrt(variances[kept])
+            vectors = reduce(matmul, pca.basis)[:, kept] * np.sqrt(variances[kept])
             # Scaling the maps to about 1 keeps their squares within float32 in any unit.
             components = (vectors.T / math.sqrt(variances[-1] / len(sample))).astype(np.float32)
         return cls(source, features.layer_slices_[name], (rows, columns), floor, mean, components)
@@ -428,8 +431,9 @@ class _Layer:
         """Components and cells."""
         return len(self.components), self.mean.shape[1]
 
-    def reduce(self, table: Array) -> Array:
-        """The maps (image, component, cell), from the transformer's array or tensor."""
+    def reduce(self, tables: Sequence[Array]) -> Array:
+        """The maps (image, component, cell), from each transformer's array or tensor."""
+        table = tables[self.source]
         device = None if isinstance(table, np.ndarray) else str(table.device)
         x = _root(table[:, self.columns].reshape(len(table), *self.mean.shape), self.floor)
         return to_device(self.components, device) @ (x - to_device(self.mean, device))
