@@ -79,7 +79,7 @@ def calibration(n_data_sets: int) -> None:
 
 
 def objects(figure: str | None) -> None:
-    """Monkey and human IT (Kriegeskorte and colleagues, 2008), and four models of the images."""
+    """Monkey and human IT (Kriegeskorte and colleagues, 2008), and three models of the images."""
     file = Path(os.environ["SKECOG_DATA"], "rsa_92", "Kriegeskorte_Neuron2008_supplementalData.mat")
     content = scipy.io.loadmat(file, simplify_cells=True)
     monkey, human = (entry["RDM"] for entry in content["RDMs_mIT_hIT_fig1"])
@@ -90,7 +90,6 @@ def objects(figure: str | None) -> None:
     )
     transformers = {
         "VGG-16 fc7": se.CNNFeatures("vgg16", "fc7"),
-        "untrained fc7": se.CNNFeatures("vgg16", "fc7", pretrained=False),
         "Gabor": se.GaborFeatures(),
         "pixels": se.PixelFeatures(),
     }

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 from tqdm.auto import tqdm
 
 from .._parameters import count, one_of, positive
@@ -116,7 +115,7 @@ def importance(
     for subject in range(len(names)):
         rows = np.flatnonzero(subjects == subject)
         own = _take(trials, rows)
-        targets = _safe_indexing(y, rows) if len(names) > 1 else y
+        targets = _take_targets(y, rows) if len(names) > 1 else y
 
         def score(values: np.ndarray, own: Trials = own, targets: ArrayLike = targets) -> float:
             data = own.wrap(values) if columns is None else pd.DataFrame(values, columns=columns)
@@ -169,6 +168,12 @@ def _take(trials: Trials, rows: np.ndarray) -> Trials:
         raise ValueError("X has a single trial of a subject, which cannot be shuffled. Pass more.")
     coords = {name: (dims, values[rows]) for name, (dims, values) in trials.coords.items()}
     return Trials(trials.read(rows), trials.layout, coords)
+
+
+def _take_targets(y: ArrayLike, rows: np.ndarray) -> ArrayLike:
+    if isinstance(y, list | tuple):  # such as images of different sizes
+        return [y[row] for row in rows]
+    return y[rows] if isinstance(y, xr.DataArray) else np.asarray(y)[rows]
 
 
 def _derangement(n_trials: int, rng: np.random.Generator) -> np.ndarray:

@@ -169,7 +169,8 @@ def _titled_matrices(rdms: ArrayLike | Mapping[str, ArrayLike]) -> list[tuple[st
             for name, matrices in rdms.items()
             for title, matrix in _titled_matrices(matrices)
         ]
-    data = rdms if isinstance(rdms, xr.DataArray) else xr.DataArray(np.asarray(rdms))
+    data = xr.DataArray(rdms)  # a DataFrame keeps its stimulus ids
+    data = xr.DataArray(squareform(data.values)) if data.ndim == 1 else data
     if (
         data.ndim < 2
         or data.shape[-1] != data.shape[-2]

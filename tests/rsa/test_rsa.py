@@ -192,7 +192,12 @@ def test_the_displays_draw_the_numbers():
     display = RDMDisplay(rdms.sel(subject="A"), "kind").plot()
     assert display.ax_[2].get_title() == "A, 0.2 s"
     assert display.images_[2].get_array()[0, 1] == rdms[0, 2, 0, 3]
-    assert RDMDisplay.from_rdms({"a": MODELS["true"]}, percentiles=True).images_[0].norm.vmax == 100
+    assert (
+        RDMDisplay.from_rdms({"a": pdist(FEATURES)}, percentiles=True).images_[0].norm.vmax == 100
+    )
+    backwards = pd.DataFrame(MODELS["true"]).iloc[::-1, ::-1]
+    both = RDMDisplay({"data": rdms[0, 0], "model": backwards}).plot()
+    assert both.images_[1].get_array()[0, 1] == MODELS["true"][0, 1]
     result = rsa.compare(rdms, MODELS, n_permutations=99)
     curve = RDMComparisonDisplay(result).plot().ax_.lines[0]
     np.testing.assert_allclose(curve.get_ydata(), result.mean_r.sel(model="true"))
