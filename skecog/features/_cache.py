@@ -61,7 +61,7 @@ class FeatureCache:
         content = save(rows, {name: _checksum(row) for name, row in rows.items()})
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with atomic_path(self._path(digest)) as partial:
+            with atomic_path(self._path(digest), sweep=False) as partial:  # `trim` sweeps
                 partial.write_bytes(content)
         except OSError as error:
             self._writable = False

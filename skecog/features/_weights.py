@@ -84,10 +84,15 @@ def _create(
 ) -> nn.Module:
     # A model of a fixed size is built for the new one, and timm resamples its position embeddings.
     config = None if ":" in name else timm.models.get_pretrained_cfg(name)
-    sized = {"img_size": size} if size and config and config.fixed_input_size else {}
+    is_fixed = size and config and config.fixed_input_size
     cfg_overlay = overlay | ({"input_size": (3, *size)} if size else {})
     with seeded(seed):  # even a pretrained model draws weights first
-        return timm.create_model(name, pretrained, pretrained_cfg_overlay=cfg_overlay, **sized)
+        return timm.create_model(
+            name,
+            pretrained,
+            pretrained_cfg_overlay=cfg_overlay,
+            img_size=size if is_fixed else None,  # timm drops arguments that are None
+        )
 
 
 def _refuse_size(name: str, size: tuple[int, int] | None, cause: str) -> ValueError:
