@@ -99,7 +99,9 @@ def top_k_retrieval(
     return _rank_images(shown, made, features).top(k)
 
 
-def top_k_accuracy(scores: ArrayLike, truth: ArrayLike, k: int = 1) -> float:
+def top_k_accuracy(
+    scores: ArrayLike, truth: ArrayLike, k: int = 1, *, sample_weight: ArrayLike | None = None
+) -> float:
     """How often the true candidate is among the `k` best, with ties shared out evenly.
 
     Parameters
@@ -110,6 +112,8 @@ def top_k_accuracy(scores: ArrayLike, truth: ArrayLike, k: int = 1) -> float:
         The position of each row's true candidate.
     k : int, default=1
         The length of the shortlist.
+    sample_weight : array of shape (n,), optional
+        The weight of each row.
 
     Returns
     -------
@@ -128,7 +132,7 @@ def top_k_accuracy(scores: ArrayLike, truth: ArrayLike, k: int = 1) -> float:
     n, width = scores.shape
     if truth.shape != (n,) or not np.isin(truth, np.arange(width)).all():
         raise ValueError(f"truth must hold {n} positions below {width}.")
-    return Ranks(*_count_rivals(scores, truth.astype(int)), width - 1).top(k)
+    return Ranks(*_count_rivals(scores, truth.astype(int)), width - 1).top(k, sample_weight)
 
 
 class Ranks(NamedTuple):
@@ -142,9 +146,9 @@ class Ranks(NamedTuple):
         """The share of rivals that lose, with ties counting half."""
         return float(1 - np.mean(self.above + self.tied / 2) / self.n_rivals)
 
-    def top(self, k: int) -> float:
+    def top(self, k: int, weights: ArrayLike | None = None) -> float:
         """The share of trials within the first `k`, if ties were broken at random."""
-        return float(((k - self.above) / (self.tied + 1)).clip(0, 1).mean())
+        return float(np.average(((k - self.above) / (self.tied + 1)).clip(0, 1), weights=weights))
 
 
 def find_candidates(shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

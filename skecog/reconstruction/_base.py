@@ -231,7 +231,7 @@ class Reconstructor(RegressorMixin, ImageModel):
         made = self._draw(self._read_signals(X))
         return self.image_format_.lay_out(made)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """1 - SSE / (SSE of the mean training image), so that always drawing that scores 0.
 
         Parameters
@@ -240,6 +240,8 @@ class Reconstructor(RegressorMixin, ImageModel):
             Signals. New trials of the training stimuli are refused.
         y : images
             Those shown, which are resized to the predictions' size.
+        sample_weight : array of shape (trial,), optional
+            The weight of each trial.
 
         Returns
         -------
@@ -250,7 +252,10 @@ class Reconstructor(RegressorMixin, ImageModel):
             signals = self._read_signals(X)
         images, made = self._read_shown(X, y, len(signals)), self._draw(signals)
         shown = images.stack(self.image_format_.size, made.shape[3])
-        error, baseline = (np.square(guess - shown).sum() for guess in (made, self.mean_image_))
+        error, baseline = (
+            np.average(np.square(guess - shown).sum(axis=(1, 2, 3)), weights=sample_weight)
+            for guess in (made, self.mean_image_)
+        )
         return float(1 - error / baseline) if baseline else 0.0
 
     def _learn_image_format(self, shown: Shown, image_size: ImageSize) -> None:

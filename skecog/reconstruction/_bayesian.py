@@ -321,7 +321,7 @@ class BayesianReconstructor(Reconstructor):
                 f"trials: that of trial {new[held][0]} is its image {positions[held][0]}. {REMEDY}"
             )
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """1 - SSE / (SSE of the mean training image), as for the other reconstructors.
 
         Invented detail counts as error here, so that a telling picture can score below 0. To
@@ -333,6 +333,8 @@ class BayesianReconstructor(Reconstructor):
             Signals. New trials of the training stimuli are refused.
         y : images
             Those shown, which a library must not hold.
+        sample_weight : array of shape (trial,), optional
+            The weight of each trial.
 
         Returns
         -------
@@ -340,7 +342,7 @@ class BayesianReconstructor(Reconstructor):
             1 is perfect.
         """
         self.check_library(X, y)
-        return super().score(X, y)
+        return super().score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -398,12 +400,14 @@ class BayesianReconstructor(Reconstructor):
     def _fit_library(
         self, images: Images, signals: Signals, shown: Shown, ids: np.ndarray | None
     ) -> None:
-        known = self.identifier_._training_expected
+        # An encoder's fitted values hold some of the training trials' noise, and match less well.
+        known, held_out = self.identifier_._training_expected, self.identifier_._held_out_expected
         self._training_keys, self._library_names = _trial_keys(signals), set()
         if self.prior is None:
-            self._library = Library(images, known)
+            self._library = Library(images, known, held_out)
         else:
-            self._library = Library(images, self._encode_library(images, shown))
+            predicted = self._encode_library(images, shown)
+            self._library = Library(images, predicted, predicted)
             positions = self._library.find(shown.images, known)[shown.index]
             self._library_names = self._library.stimulus_names(ids, positions)
             if not self.allow_test_images:

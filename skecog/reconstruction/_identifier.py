@@ -152,6 +152,7 @@ class ImageIdentifier(ImageModel):
         self._likelihood = Likelihood.fit(mean, residuals, gain_sd)
         self.shrinkage_ = self._likelihood.shrinkage
         self._training_expected = self._expect(shown.images)
+        self._held_out_expected = self._likelihood.whiten(held_out)
         return self
 
     def decision_function(self, X: Any, candidates: Any = None) -> np.ndarray:
@@ -192,7 +193,7 @@ class ImageIdentifier(ImageModel):
         """
         return self.decision_function(X, candidates).argmax(axis=1)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Top-1 accuracy among the distinct images of `y`. A tie of two counts half.
 
         Parameters
@@ -201,6 +202,8 @@ class ImageIdentifier(ImageModel):
             Responses, prepared as in `fit`. New trials of the training stimuli are refused.
         y : images
             The image of each trial.
+        sample_weight : array of shape (trial,), optional
+            The weight of each trial.
 
         Returns
         -------
@@ -210,7 +213,8 @@ class ImageIdentifier(ImageModel):
         with refuse_training_stimuli():
             signals = self._read_signals(X)
         images, index = self._read_shown(X, y, len(signals)).distinct()
-        return top_k_accuracy(self._log_likelihood(signals, self._expect(images)), index)
+        scores = self._log_likelihood(signals, self._expect(images))
+        return top_k_accuracy(scores, index, sample_weight=sample_weight)
 
     def _fit_encoder(self, images: Images, means: np.ndarray, labels: xr.DataArray) -> np.ndarray:
         """Fit ``encoder_``, and return its prediction for each image from a fit without it."""

@@ -24,21 +24,26 @@ REMEDY = (
 
 @dataclass(frozen=True)
 class Library:
-    """Images, which stay on disk, and the whitened responses (image, feature) expected for them."""
+    """Images, which stay on disk, and the whitened responses (image, feature) expected for them.
+
+    `predicted` is what the fitted encoder gives. `expected` is what trials are compared with: the
+    same array, except that the default library has the training images' held-out predictions.
+    """
 
     images: Images
+    predicted: np.ndarray
     expected: np.ndarray
 
-    def find(self, images: Images, expected: np.ndarray) -> np.ndarray:
+    def find(self, images: Images, predicted: np.ndarray) -> np.ndarray:
         """The position of a copy or near copy of each of `images`, or -1.
 
-        A copy has nearly the same `expected` responses, so only the nearest few need be opened.
+        A copy has nearly the same `predicted` responses, so only the nearest few need be opened.
         """
-        lengths = np.vecdot(self.expected, self.expected)
+        lengths = np.vecdot(self.predicted, self.predicted)
         n_suspects = min(_N_SUSPECTS, len(lengths))
         nearest = [
-            np.argpartition(lengths - 2 * self.expected @ row, n_suspects - 1)[:n_suspects]
-            for row in expected.astype(self.expected.dtype)
+            np.argpartition(lengths - 2 * self.predicted @ row, n_suspects - 1)[:n_suspects]
+            for row in predicted.astype(self.predicted.dtype)
         ]
         context = np.linspace(0, len(lengths) - 1, _N_CONTEXT).astype(int)
         suspects = np.union1d(nearest, context)
@@ -87,8 +92,12 @@ def warn_of_whole_set(library: Library, positions: np.ndarray) -> None:
 def choose_temperature(log_likelihood: np.ndarray, pixels: np.ndarray) -> float:
     """The temperature at which the posterior mean of the other images is nearest to each image.
 
-    `log_likelihood` is (trial, image), for one trial of each of the flat images `pixels`.
+    `log_likelihood` is (trial, image), for one trial of each of the flat images `pixels`. The
+    highest temperature within a standard error of the best is taken, so chance gives no certainty.
     """
     others = np.where(np.eye(len(pixels), dtype=bool), -np.inf, log_likelihood)
-    errors = [np.square(softmax(others / t, axis=1) @ pixels - pixels).sum() for t in _TEMPERATURES]
-    return float(_TEMPERATURES[np.argmin(errors)])
+    means = (softmax(others / temperature, axis=1) @ pixels for temperature in _TEMPERATURES)
+    errors = np.array([np.square(mean - pixels).sum(axis=1) for mean in means])
+    excess = errors - errors[errors.mean(axis=1).argmin()]
+    as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(pixels))
+    return float(_TEMPERATURES[as_good].max())

@@ -78,7 +78,7 @@ def test_a_planted_signal_is_recovered_and_shuffled_data_is_not(prior, priors):
     assert abs(accuracy(IMAGES[TRAIN][::-1]) - 0.5) < 0.17
 
 
-def test_optimising_shows_what_a_regression_to_pixels_cannot():
+def test_optimised_images_evoke_the_responses_better_than_the_regressions_do():
     # The response is the energy of stripes, whose phase varies, so it is not linear in any pixel.
     rng, vertical = np.random.default_rng(0), np.arange(80) % 2 == 0
     waves = 0.5 + 0.3 * np.sin(np.arange(16) * 1.5 + rng.uniform(0, 7, (80, 1)))
@@ -91,7 +91,9 @@ def test_optimising_shows_what_a_regression_to_pixels_cannot():
     across, down = (np.diff(made, axis=axis).var(axis=(1, 2)) for axis in (2, 1))
     assert np.array_equal(across > down, vertical[60:])
     evoked = [reconstructor.encoder_.predict(stack).values @ [1, -1] for stack in (made, coarse)]
-    assert np.abs(evoked[1]).mean() < 0.7 < np.abs(evoked[0]).mean()
+    wanted = np.where(vertical[60:], 1, -1)
+    assert np.array_equal(np.sign(evoked[0]), wanted)
+    assert np.abs(evoked[0] - wanted).mean() < np.abs(evoked[1] - wanted).mean()
 
 
 @pytest.mark.parametrize("prior", ["library", "smooth", "pixel", "kl"])

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import skecog as se
@@ -93,4 +94,9 @@ def test_scikit_learns_checks_and_global_settings():
     assert sum(r["status"] == "passed" for r in check_estimator(model, on_skip=None)) >= 52
     X, y = planted(30)
     with sklearn.config_context(transform_output="pandas", enable_metadata_routing=True):
-        assert KernelRidgeReconstructor().fit(X, y).score(X, y) > 0.9
+        model = make_pipeline(KernelRidgeReconstructor()).fit(X, y)
+        assert model.score(X, y) > 0.9
+    first = np.arange(30) < 9
+    assert model.score(X, y[::-1], sample_weight=first) == pytest.approx(
+        model.score(X[:9], y[:20:-1])
+    )
