@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 from torch import Tensor
@@ -25,7 +25,7 @@ from skecog._parameters import count, within
 from skecog.encoding import ReceptiveFieldEncoder
 from skecog.features import CNNFeatures, DifferentiableEncoder
 from skecog.images import Images, list_images, read_images
-from skecog.model_selection import refuse_training_stimuli
+from skecog.model_selection import refuse_training_stimuli, validation_split
 from skecog.trials import trial_coord
 
 from ._base import ImageSize, Reconstructor, Seed, Shown, Signals, ValueRange
@@ -38,7 +38,7 @@ from ._synthesis import Evidence, Noise, draw_diffused, draw_smooth
 _LAYERS = ["conv1_2", "conv2_2", "conv3_2", "conv4_1", "conv4_3"]
 _SMOOTH_STEPS, _DIFFUSION_STEPS = 20, 8
 _MOST_EVIDENCE = 150  # the squared length of a whitened prediction that counts in full
-_N_CALIBRATING = 1000  # trials, and images, on which the temperature is chosen
+_FEWEST_CALIBRATING, _N_CALIBRATING = 20, 1000  # stimuli on which the temperature is chosen
 _AT_ONCE = 256  # library images that are encoded at a time
 
 
@@ -111,8 +111,9 @@ class BayesianReconstructor(Reconstructor):
     *A library* [1]_. `fit` predicts the responses to each image once, and keeps only those and the
     files' names. `predict` returns the likeliest image. The image that was seen is not in the
     library, so each one stands for others like it, and the plain posterior is too sure of the
-    best. The automatic temperature is the one at which the posterior mean of the other training
-    images comes nearest to each training image.
+    best. The automatic temperature is the one at which the posterior mean comes nearest to a
+    held-out fifth of the training images. That takes a second fit of the encoder, and at least 20
+    images; with fewer it is 1.
 
     *Smooth.* The image starts as the pixel regression's. Adam then adds a pattern, under a
     Gaussian prior with a 1/f spectrum, to raise the likelihood while the mean colours of 4 x 4
@@ -412,17 +413,28 @@ class BayesianReconstructor(Reconstructor):
             self._library_names = self._library.stimulus_names(ids, positions)
             if not self.allow_test_images:
                 warn_of_whole_set(self._library, positions)
-        if self.temperature != "auto":
-            self.temperature_ = float(self.temperature)
-            return
-        # One trial each of some of the stimuli; their images are also the candidates.
-        rows = np.unique(shown.stimuli, return_index=True)[1]
+        automatic = self.temperature == "auto"
+        self.temperature_ = (
+            self._calibrate(signals, shown) if automatic else float(self.temperature)
+        )
+
+    def _calibrate(self, signals: Signals, shown: Shown) -> float:
+        """Choose the temperature on trials that a second fit of the encoder has not seen.
+
+        The first fit will not do: its predictions for like images hold each training trial's noise.
+        """
+        rows = np.unique(shown.stimuli, return_index=True)[1]  # one trial of each stimulus
         rows = np.sort(np.random.default_rng(self._seed).permutation(rows)[:_N_CALIBRATING])
-        likelihood = self.identifier_._likelihood
-        seen = likelihood.whiten(signals.read(rows).reshape(len(rows), -1))
-        scores = likelihood.of_all(seen, known[shown.index[rows]])
-        pixels = shown.images.take(shown.index[rows]).stack((8, 8)).reshape(len(rows), -1)
-        self.temperature_ = choose_temperature(scores, pixels)
+        if len(rows) < _FEWEST_CALIBRATING:
+            return 1.0
+        labels = shown.labels[rows]
+        train, valid = validation_split(labels, groups=labels.stimulus, random_state=self._seed)
+        X = signals.read(rows).reshape(len(rows), *self._input.layout.shape)
+        images = shown.images.take(shown.index[rows])
+        library, tested = images.take(train).distinct()[0], images.take(valid)
+        identifier = clone(self.identifier_).fit(X[train], images.take(train))
+        pixels = (part.stack((8, 8), 3).reshape(len(part), -1) for part in (library, tested))
+        return choose_temperature(identifier.decision_function(X[valid]), *pixels)
 
     def _encode_library(self, images: Images, shown: Shown) -> np.ndarray:
         expected = np.empty((len(images), len(self.identifier_._likelihood.mean)), np.float32)

@@ -89,15 +89,14 @@ def warn_of_whole_set(library: Library, positions: np.ndarray) -> None:
         )
 
 
-def choose_temperature(log_likelihood: np.ndarray, pixels: np.ndarray) -> float:
-    """The temperature at which the posterior mean of the other images is nearest to each image.
+def choose_temperature(log_likelihood: np.ndarray, pixels: np.ndarray, shown: np.ndarray) -> float:
+    """The temperature at which the posterior mean of a library is nearest to the images `shown`.
 
-    `log_likelihood` is (trial, image), for one trial of each of the flat images `pixels`. The
-    highest temperature within a standard error of the best is taken, so chance gives no certainty.
+    `log_likelihood` is (trial, library image), and the other two hold flat images. The highest
+    temperature within a standard error of the best is taken, so that chance gives no certainty.
     """
-    others = np.where(np.eye(len(pixels), dtype=bool), -np.inf, log_likelihood)
-    means = (softmax(others / temperature, axis=1) @ pixels for temperature in _TEMPERATURES)
-    errors = np.array([np.square(mean - pixels).sum(axis=1) for mean in means])
+    means = (softmax(log_likelihood / t, axis=1) @ pixels for t in _TEMPERATURES)
+    errors = np.array([np.square(mean - shown).sum(axis=1) for mean in means])
     excess = errors - errors[errors.mean(axis=1).argmin()]
-    as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(pixels))
+    as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(shown))
     return float(_TEMPERATURES[as_good].max())
