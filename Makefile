@@ -2,9 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-OLDEST := $(shell sed -n 's/.*"scikit-learn>=\(.*\)",/\1/p' setup.py)
 # One test process per core, each on one thread.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-oldest lint doc dist benchmark
 
@@ -12,12 +11,15 @@ demo: $(VENV)/.core
 	$(BIN)/python -m skecog demo
 
 test: $(VENV)/.dev
-	$(PYTEST)
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
 
-# That release imports its estimator checks only with SCIPY_ARRAY_API set.
-test-oldest: $(VENV)/.dev
-	$(INSTALL) --no-deps --upgrade --target build/oldest "scikit-learn==$(OLDEST)"
-	SCIPY_ARRAY_API=1 PYTHONPATH=$(CURDIR)/build/oldest $(PYTEST)
+# Every dependency at its lower bound. That scikit-learn imports its estimator checks only with
+# SCIPY_ARRAY_API set.
+test-oldest:
+	$(PYTHON) -m venv build/oldest
+	grep -oE '"[a-z][^" ]*>=[0-9.]+"' setup.py | sed 's/"//g; s/>=/==/' > build/oldest/bounds.txt
+	build/oldest/bin/pip install --quiet --requirement build/oldest/bounds.txt --editable ".[test]"
+	SCIPY_ARRAY_API=1 OMP_NUM_THREADS=1 build/oldest/bin/python $(PYTEST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

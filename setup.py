@@ -6,14 +6,14 @@ from setuptools import find_packages, setup
 here = Path(__file__).parent
 version = re.search(r'__version__ = "(.+)"', (here / "skecog/__init__.py").read_text())[1]
 
-io = ["edfio>=0.4.8", "mne>=1.8", "neo>=0.13", "openpyxl>=3.1", "pymatreader>=1.0"]
-nwb = [*io, "pynwb>=2.8"]
+io = ["edfio>=0.4.10", "mne>=1.9", "neo>=0.14", "openpyxl>=3.1", "pymatreader>=1.0"]
+nwb = [*io, "pynwb>=2.8.2"]
 diffusion = ["diffusers>=0.32"]
 cluster = ["dask[array,distributed]>=2024.12"]
 writers = ["eeglabio", "pybv"]  # tests and examples write the files that they read
 peers = ["himalaya", "mne-bids", "pyriemann", "rsatoolbox", "scikit-image"]
 benchmarks = [*nwb, *diffusion, *peers, "rdata"]
-test = [*benchmarks, *cluster, *writers, "hypothesis", "pytest>=8", "pytest-xdist"]
+test = [*benchmarks, *cluster, *writers, "hypothesis", "pytest", "pytest-xdist"]
 doc = [*io, *writers, "mne-bids", "numpydoc", "pydata-sphinx-theme", "sphinx", "sphinx-gallery"]
 
 setup(
@@ -37,17 +37,17 @@ setup(
         "matplotlib>=3.10",
         "natsort>=8.4",
         "numpy>=2.1",
-        "pandas>=2.2",
+        "pandas>=2.2.2",
         "pillow>=11",
         "platformdirs>=4",
         "pooch>=1.8",
         "psutil>=6",
-        "safetensors>=0.4",
+        "safetensors>=0.4.3",
         "scikit-learn>=1.6.1",
-        "scipy>=1.14",
+        "scipy>=1.14.1",
         "skorch>=1.1",
         "threadpoolctl>=3.5",
-        "timm>=1.0.12",
+        "timm>=1.0.21",
         "torch>=2.5",
         "torchvision>=0.20",
         "tqdm>=4.66",
