@@ -148,6 +148,7 @@ class Ranks(NamedTuple):
 
     def top(self, k: int, weights: ArrayLike | None = None) -> float:
         """The share of trials within the first `k`, if ties were broken at random."""
+        weights = None if weights is None else np.asarray(weights, float)
         return float(np.average(((k - self.above) / (self.tied + 1)).clip(0, 1), weights=weights))
 
 

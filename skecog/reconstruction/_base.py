@@ -252,8 +252,9 @@ class Reconstructor(RegressorMixin, ImageModel):
             signals = self._read_signals(X)
         images, made = self._read_shown(X, y, len(signals)), self._draw(signals)
         shown = images.stack(self.image_format_.size, made.shape[3])
+        weights = None if sample_weight is None else np.asarray(sample_weight, float)
         error, baseline = (
-            np.average(np.square(guess - shown).sum(axis=(1, 2, 3)), weights=sample_weight)
+            np.average(np.square(guess - shown).sum(axis=(1, 2, 3)), weights=weights)
             for guess in (made, self.mean_image_)
         )
         return float(1 - error / baseline) if baseline else 0.0
