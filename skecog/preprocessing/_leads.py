@@ -84,6 +84,8 @@ def find_leads(
         for contacts in _tell_apart(group, names):
             if not kind and scalp and all(scalp.fullmatch(lead_key(bare[c[0]])) for c in contacts):
                 excluded |= {contact.channel: "a scalp electrode" for contact in contacts}
+            elif _is_repeated_name(contacts):
+                excluded |= {contact.channel: "its name occurs twice" for contact in contacts}
             else:
                 numbered = dict(sorted((contact.number, contact.channel) for contact in contacts))
                 leads.append(Lead(contacts[0].lead.strip(" _-"), kind, numbered))
@@ -108,6 +110,15 @@ def _scalp_names(bare: Sequence[str], types: Iterable[str]) -> re.Pattern[str] |
     if n_midline > 5:  # a whole cap
         return _TEN_TEN
     return _TEN_TWENTY if n_midline or INTRACRANIAL & set(map(str.lower, types)) else None
+
+
+def _is_repeated_name(contacts: list[Contact]) -> bool:
+    """Whether these are A2-0 and A2-1, as MNE renames channels that a file calls A2.
+
+    Leads may be named so too, as in L1-0 to L1-3, but none is made with under four contacts.
+    """
+    numbers = sorted(contact.number for contact in contacts)
+    return numbers in ([0, 1], [0, 1, 2]) and bool(re.search(r"\d.*-$", contacts[0].lead))
 
 
 def _tell_apart(group: list[Contact], names: Sequence[str]) -> list[list[Contact]]:

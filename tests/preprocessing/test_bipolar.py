@@ -280,3 +280,13 @@ def test_every_patient_of_the_bids_tables(data_dir):
         if pd.Series([lead for lead, _ in at]).value_counts().max() > 18:
             with pytest.raises(ValueError, match="Pass grid="):
                 pairs(table.index.tolist(), **labels)
+
+
+def test_channels_that_mne_numbered_for_sharing_a_name_are_not_paired():
+    names = ["A1", "A2", "A2", "A3", "A4", "L1-0", "L1-1", "L1-2", "L1-3"]
+    with pytest.warns(RuntimeWarning, match="not unique"):
+        info = mne.create_info(names, 100.0, "seeg")
+    values = np.random.default_rng(0).normal(size=(5, 9, 50))
+    step = BipolarReref().fit(mne.EpochsArray(values, info, verbose=False))
+    assert step.pairs_ == [("A3", "A4"), ("L1-0", "L1-1"), ("L1-1", "L1-2"), ("L1-2", "L1-3")]
+    assert step.excluded_["A2-0"] == step.excluded_["A2-1"] == "its name occurs twice"
