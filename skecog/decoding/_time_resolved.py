@@ -188,11 +188,13 @@ def _make_folds(
         )
     rows = np.arange(len(y))  # given folds may be masks or lists
     folds = [(rows[train], rows[test]) for train, test in check_cv(cv).split(X, y, groups)]
-    if isinstance(X, xr.DataArray):
-        some = X[..., :: max(X.shape[-1] // 4, 1)]  # enough to tell one trial from another
-        with refuse_training_stimuli():
-            for train, test in folds:
-                TrainingStimuli.from_trials(some[train]).check(some[test])
+    labelled = X if isinstance(X, xr.DataArray) else xr.DataArray(X).rename(dim_0="trial")
+    some = labelled[..., :: max(labelled.shape[-1] // 4, 1)]  # enough to tell the trials apart
+    if groups is not None:
+        some = some.assign_coords(stimulus=("trial", np.asarray(groups)))
+    with refuse_training_stimuli():
+        for train, test in folds:
+            TrainingStimuli.from_trials(some[train]).check(some[test])
     return folds
 
 

@@ -114,6 +114,8 @@ def test_repeats_stay_together_and_folds_that_part_them_are_refused():
     assert se.time_resolved_scores(values, y).score.mean() > 0.8
     with pytest.raises(ValueError, match="StimulusKFold"):
         se.time_resolved_scores(X, y, cv=KFold(5))
+    with pytest.raises(ValueError, match="StimulusKFold"):
+        se.time_resolved_scores(values, y, cv=list(KFold(5).split(y)), groups=stimulus)
 
 
 def test_the_error_rate_and_power_with_drift_and_labels_in_blocks():
