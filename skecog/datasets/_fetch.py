@@ -11,8 +11,9 @@ import scipy.io
 from PIL import Image
 from sklearn.utils import Bunch
 
+from .._parameters import one_of
 from ..trials import as_trials
-from ._sources import V1_LFP, V4, Source
+from ._sources import V1_LFP, V4, Repository
 
 GITHUB = "https://raw.githubusercontent.com"
 _V4_RECORDINGS = ("190923", "201025", "210322", "210325")
@@ -72,8 +73,7 @@ def fetch_macaque_v4(
     (1200, 89)
     """
     recording = str(recording)
-    if recording not in _V4_RECORDINGS:
-        raise ValueError(f"recording={recording!r} is unknown. Pass one of {_V4_RECORDINGS}.")
+    one_of("recording", recording, _V4_RECORDINGS)
     kind = "raw" if single_trials else "repeat_averaged"
     names = [f"images/images_{recording}.zip", f"responses_{kind}/responses_{recording}.npy"]
     if names[1] not in V4.checksums:
@@ -155,7 +155,7 @@ def fetch_macaque_v1_lfp(
 
 
 def _fetch(
-    source: Source,
+    source: Repository,
     names: Iterable[str],
     data_home: str | os.PathLike[str] | None,
     download: bool,

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Source(NamedTuple):
+class Repository(NamedTuple):
     """A folder of a GitHub repository at one commit."""
 
     folder: str  # under data_home
@@ -12,7 +12,7 @@ class Source(NamedTuple):
     remote: dict[str, str]  # paths under `root`, where they differ from the local ones
 
 
-V4 = Source(
+V4 = Repository(
     "macaque_v4",
     "cowleygroup/V4_compact_models/f4552ad9d34a466ebc66658f72a08a8e5038f1cf/data_V4_responses",
     {
@@ -118,7 +118,7 @@ _V1_CHECKSUMS = {
     "parameterCombinations.mat": "3d3c5ad660c24ed0cef9ef2685aff9e6b9f29faa1f95c26d19cee8aafc986637",
 }
 
-V1_LFP = Source(
+V1_LFP = Repository(
     "macaque_v1_lfp",
     "RKrishnakumaran/GammaHarmonicsProject-HuesDataset/da3bd7e1dc4aaa410ab825caa2d35ff96a4ebe47/"
     "SForiAchro/data/alpa/Microelectrode/301215/GRF_005",

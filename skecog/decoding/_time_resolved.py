@@ -23,7 +23,7 @@ from .._parallel import parallel_map
 from .._parameters import count
 from ..model_selection import Exchangeability, TrainingStimuli, inner_folds, refuse_training_stimuli
 from ..stats import max_p_values
-from ..trials import Trials, find_absent, read_trials, trial_coord, unwrap
+from ..trials import Trials, find_absent, read_trials, subject_rows, trial_coord, unwrap
 from ._discriminant import Discriminants
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -61,7 +61,7 @@ def time_resolved_scores(
         Ledoit-Wolf shrinkage, which is fitted for all times and permutations at once.
     cv : int, splitter or iterable of (train, test), default=5
         An integer gives at most that many folds of whole stimuli, blocks or runs, as the trials'
-        labels require. Folds that part the repeats of a stimulus are refused.
+        labels require. Folds that divide the repeats of a stimulus are refused.
     groups : array of shape (trial,), optional
         Stimulus ids, in place of the ``stimulus`` coordinate.
     generalize : bool, default=False
@@ -121,20 +121,18 @@ def time_resolved_scores(
     folds = _make_folds(X, y, cv, groups, exchange.units, classify, random_state)
     targets = _permute(y, exchange, folds, n_permutations, random_state)
 
-    subjects = trial_coord(X, "subject")
-    codes, names = pd.factorize(np.zeros(len(y)) if subjects is None else subjects)
+    subjects = subject_rows(trial_coord(X, "subject"), len(y))
     scores, chances = [], []
-    for code, name in enumerate(names.tolist()):
-        rows = np.flatnonzero(codes == code)
+    for name, rows in subjects.items():
         own = _restrict(folds, rows, name)
         job = _Job(_read(trials, rows), targets[:, rows], estimator, scoring, generalize)
         scores.append(job.cross_validate(own, n_jobs))
         chances.append(_chance(y[rows], own, classify, scoring))
-    stacked = len(names) > 1 or "electrode" in trials.coords
+    stacked = len(subjects) > 1 or "electrode" in trials.coords
     result = _label(np.stack(scores), np.array(chances), trials, generalize, stacked)
     default = "accuracy" if classify else "r2"
-    result.attrs["scoring"] = scoring if isinstance(scoring, str) else default * (not scoring)
-    return result.assign_coords(subject=names) if stacked else result.squeeze("subject")
+    result.attrs["scoring"] = "" if callable(scoring) else scoring or default
+    return result.assign_coords(subject=list(subjects)) if stacked else result.squeeze("subject")
 
 
 def _check_data(trials: Trials, y: np.ndarray, estimator: BaseEstimator | None) -> None:

@@ -154,10 +154,8 @@ def without_marks(
     kinds, texts = np.full(len(table), "", "U4"), np.full(len(table), "", object)
     for column in (name for name in columns if name in table):
         found = mark_kinds(table[column])
-        kinds, texts = (
-            np.where(found == "", kinds, found),
-            np.where(found == "", texts, table[column]),
-        )
+        kinds = np.where(found == "", kinds, found)
+        texts = np.where(found == "", texts, table[column])
     certain = np.array([bool(_CONTROL_WORD.fullmatch(text)) for text in texts], bool)
     if stimulus is not None and column_name(stimulus) not in columns:
         # A row that names an image is a trial, even if its condition is called "bad".

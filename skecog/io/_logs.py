@@ -21,9 +21,8 @@ def table_lines(text: str) -> list[str]:
     if lines[0].strip() == "*** Header Start ***":
         return _as_lines(_eprime_trials("\n".join(lines)))
     if _PSYCHOPY_LINE.fullmatch(lines[0]):
-        entries = filter(
-            None, map(_PSYCHOPY_LINE.fullmatch, lines)
-        )  # a message may take more lines
+        # A message may go on over further lines, which do not match.
+        entries = filter(None, map(_PSYCHOPY_LINE.fullmatch, lines))
         names = ("onset", "level", "message")
         return _as_lines([dict(zip(names, entry.groups(), strict=True)) for entry in entries])
     header = next((n for n, line in enumerate(lines[:10]) if is_presentation(line.split("\t"))), -1)

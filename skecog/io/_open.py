@@ -16,6 +16,7 @@ import pandas as pd
 import scipy.io
 
 from .._optional import require
+from ..trials import channel_labels
 from . import _edf
 from ._fieldtrip import open_fieldtrip
 from ._nwb import open_nwb
@@ -194,12 +195,7 @@ def _truncated(path: Path, evidence: str) -> ValueError:
 
 
 def _channels(info: "mne.Info") -> pd.DataFrame:
-    bad = np.isin(info["ch_names"], info["bads"])
-    table = channel_table(info["ch_names"], channel_type=info.get_channel_types(), bad=bad)
-    positions = np.array([channel["loc"][:3] for channel in info["chs"]], float)
-    positions[~positions.any(axis=1)] = np.nan  # older files store zeros for "unknown"
-    known = np.isfinite(positions).any()
-    return table.assign(**dict(zip("xyz", positions.T, strict=True))) if known else table
+    return channel_table(info["ch_names"], **channel_labels(info))
 
 
 def _from_epochs(epochs: "mne.BaseEpochs") -> Recording:

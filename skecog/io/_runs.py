@@ -98,7 +98,7 @@ def sample_trials(recording: Recording, onsets: np.ndarray) -> tuple[np.ndarray 
     rows = sample_rows(len(placed))
     excess = len(rows) * len(channels) * window.n / step / _SAMPLE_VALUES
     rows = rows[:: int(np.clip(excess, 1, 4))]
-    if recording.block:  # each read is dear, so neighbours are taken, a few groups of them
+    if recording.block:  # each read computes a whole block, so take a few groups of neighbours
         firsts = rows[::_NEIGHBOURS].clip(max=max(len(placed) - _NEIGHBOURS, 0))
         rows = np.unique((firsts[:, None] + range(_NEIGHBOURS)).clip(max=len(placed) - 1))
     placed, sample = placed.iloc[rows], []

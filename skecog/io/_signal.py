@@ -172,9 +172,8 @@ class Cutter:
         sfreq = signal.recording.sfreq
         for offset in range(0, len(segment), signal.read_size):
             part = segment[offset : offset + signal.read_size]
-            whole[:, offset : offset + len(part)] = values = self._read(
-                signal, part.start, part.stop
-            )
+            values = self._read(signal, part.start, part.stop)
+            whole[:, offset : offset + len(part)] = values
             if not np.isfinite(values).all():
                 channel, sample = np.argwhere(~np.isfinite(values))[0]
                 raise ValueError(

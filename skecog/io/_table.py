@@ -18,6 +18,7 @@ from charset_normalizer import from_bytes
 from pandas.api.extensions import ExtensionArray
 
 from .._optional import require
+from .._parameters import one_of
 from ._logs import is_presentation, table_lines
 
 FilePath = str | os.PathLike[str]
@@ -85,8 +86,7 @@ def read_table(
 
     Other columns become numbers if all their cells are. The names are those of `column_name`.
     """
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal={decimal!r} must be '.' or ','.")
+    one_of("decimal", decimal, [".", ",", None])
     numbers, ids = [*map(column_name, numbers)], [*map(column_name, ids)]
     where, usual, key = "the table", ".", (numbers + ids)[0]
     if isinstance(source, pd.DataFrame):

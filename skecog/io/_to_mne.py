@@ -84,18 +84,14 @@ def to_tfr(
     (2, 2, 50)
     """
     single = "trial" in getattr(amplitudes, "dims", ())
-    dims = ("trial", "channel", "freq", "time")[not single :]
+    dims = ("trial", "channel", "freq", "time") if single else ("channel", "freq", "time")
     amplitudes = _checked(amplitudes, dims, "Without frequencies, use to_epochs.")
     times, freqs = amplitudes["time"].values, amplitudes.coords.get("freq")
     if freqs is None or freqs.dtype.kind not in "fiu":
         raise ValueError("to_tfr needs a freq coordinate in hertz. Use as_trials(X, freqs=...).")
     sfreq = 1 / np.median(np.diff(times)) if len(times) > 1 else 1.0
-    parts = (
-        _info(amplitudes, sfreq, position_unit),
-        amplitudes.values.astype(float),
-        times,
-        freqs.values,
-    )
+    info = _info(amplitudes, sfreq, position_unit)
+    parts = info, amplitudes.values.astype(float), times, freqs.values
     mne = require("mne")
     with mne.use_log_level("warning"):
         if single:

@@ -12,7 +12,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._parameters import count
-from ..trials import Layout, Trials, find_absent, read_trials
+from ..trials import Layout, Trials, find_absent, read_trials, take_coords
 from ._step import Batch, Stage, Step, Stream, with_attrs
 
 
@@ -165,7 +165,7 @@ def _transform(transformer: BaseEstimator, X: Any) -> Trials:
 def _add_foreign(stream: Stream, transformer: BaseEstimator, fit: bool) -> Stream:
     """Try the transformer on a few trials, for its layout and to see that it treats each alone."""
     rows = stream.spaced_rows(4)
-    sample = stream.layout.wrap(stream.collect(rows), stream.coords_of(rows))
+    sample = stream.layout.wrap(stream.collect(rows), take_coords(stream.trials.coords, rows))
     if fit:
         transformer.fit(sample)
     together = _transform(transformer, sample)

@@ -65,7 +65,8 @@ class BandpassFilter(Step):
         self.sfreq = sfreq
 
     def _fit(self, stream: Stream) -> None:
-        nyquist = stream.layout.rate(self.sfreq) / 2
+        sfreq = stream.layout.rate(self.sfreq)
+        nyquist = sfreq / 2
         count("order", self.order)
         low = 0 if self.low is None else positive("low", self.low, "hertz, or None")
         high = None if self.high is None else positive("high", self.high, "hertz, or None")
@@ -74,7 +75,7 @@ class BandpassFilter(Step):
                 f"low={self.low!r} and high={self.high!r} must rise, and lie below the Nyquist "
                 f"frequency, {nyquist:g} Hz. Pass None for one of them to leave that side open."
             )
-        sfreq, freqs = 2 * nyquist, cosine_freqs(stream.layout.shape[-1], 2 * nyquist)
+        freqs = cosine_freqs(stream.layout.shape[-1], sfreq)
         self._gain = butterworth_gain(freqs, sfreq, self.low, self.high, self.order)
 
     def _describe(self) -> str:
@@ -266,10 +267,8 @@ def _peaks(stream: Stream, sfreq: float, lines: np.ndarray) -> np.ndarray:
     """
     n_times = stream.layout.shape[-1]
     n_pieces = max(int(n_times / (2 * sfreq)), 1)  # two seconds tolerate a drifting mains
-    length, pieces = (
-        n_times // n_pieces,
-        np.linspace(0, n_pieces - 1, min(n_pieces, 32)).astype(int),
-    )
+    length = n_times // n_pieces
+    pieces = np.linspace(0, n_pieces - 1, min(n_pieces, 32)).astype(int)
     n_fft = fft.next_fast_len(2 * length, real=True)  # so that every line is close to a bin
     freqs = np.add.outer(lines / sfreq, np.r_[0, -_FLANKS, _FLANKS] / length)
     bins = np.round(freqs * n_fft).astype(int).clip(0, n_fft // 2)

@@ -60,7 +60,7 @@ class Flatten(Step):
 
     def _stage(self, layout: Layout) -> Stage:
         table = Layout(("feature",), (math.prod(layout.shape),), {}, layout.attrs, layout.labelled)
-        return _Rows(table, layout, self._electrodes)
+        return _TableRows(table, layout, self._electrodes)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """Name each column by its channel, frequency and time.
@@ -89,7 +89,7 @@ class Flatten(Step):
 
 
 @dataclass
-class _Rows(Stage):
+class _TableRows(Stage):
     source: Layout
     electrodes: dict[Hashable, np.ndarray]  # the channels that each stacked subject had in fit
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import fft
 
 from .._device import Array, copy_to, namespace, to_device
-from .._parameters import count
+from .._parameters import count, positive_values
 from ..trials import Interval, Layout, TimeAxis
 from ._bands import BandMeans
 from ._baseline import Decibels, centre
@@ -145,11 +145,11 @@ class MorletAmplitude(Step):
         self._bank = Bank(axis, tuple(self.freqs_), tuple(sds), kept, self.device)
 
     def _choose_wavelets(self, nyquist: float) -> tuple[np.ndarray, np.ndarray]:
-        freqs = _THESIS_FREQS if self.freqs is None else _positives("freqs", self.freqs)
+        freqs = _THESIS_FREQS if self.freqs is None else positive_values("freqs", self.freqs)
         if self.n_cycles is None:
             cycles = 3 * np.clip(freqs, 1, 250) ** (np.log(14 / 3) / np.log(250))
         else:
-            cycles = _positives("n_cycles", self.n_cycles)
+            cycles = positive_values("n_cycles", self.n_cycles)
         if len(cycles) not in (1, len(freqs)):
             raise ValueError(
                 f"n_cycles has {len(cycles)} values for {len(freqs)} freqs. Give one, or one each."
@@ -182,13 +182,6 @@ class MorletAmplitude(Step):
         )
         spectral = with_attrs(spectral, units="amplitude")
         return _Wavelets(spectral, self._bank, ((0, len(self.times_)),), device=self._bank.device)
-
-
-def _positives(name: str, given: ArrayLike) -> np.ndarray:
-    values = np.atleast_1d(np.asarray(given, float))
-    if values.ndim > 1 or not len(values) or not (np.isfinite(values) & (values > 0)).all():
-        raise ValueError(f"{name}={given!r} must be one or more positive numbers.")
-    return values
 
 
 @dataclass(frozen=True)

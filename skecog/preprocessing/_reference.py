@@ -424,8 +424,7 @@ def _positions(layout: Layout) -> np.ndarray:
         if axis in layout.coords:
             column[:] = layout.get(axis)
     unplaced = ~positions.any(axis=1)
-    if (
-        unplaced.sum() > 1 or unplaced.all()
-    ):  # zeros stand for "unknown", though one contact may be the origin
+    # Zeros stand for "unknown", though one contact may be the origin.
+    if unplaced.sum() > 1 or unplaced.all():
         positions[unplaced] = np.nan
     return positions

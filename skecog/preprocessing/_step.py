@@ -31,6 +31,7 @@ from ..trials import (
     match_channels,
     read_trials,
     sample_rows,
+    take_coords,
 )
 
 _BATCH_BYTES = 6 * 2**20  # of input: it fits the cache, and is enough to hide the cost of Python
@@ -123,10 +124,6 @@ class Stream:
         """The numbers of at most `n` evenly spaced trials."""
         return np.linspace(0, len(self.trials) - 1, min(n, len(self.trials))).astype(int)
 
-    def coords_of(self, rows: slice | np.ndarray) -> Coords:
-        """The labels of some trials."""
-        return _coords_of(self.trials.coords, rows)
-
     def refuse_stack(self, step: str) -> None:
         """Raise if the trials are stacked subjects, whose columns are not one electrode each."""
         if "electrode" in self.trials.coords:
@@ -200,10 +197,10 @@ class Stream:
         numbers = np.arange(len(out)) if rows is None else rows
         for start in range(0, len(out), size):
             part = slice(start, start + size)
-            index = part if rows is None else rows[part]
+            own = self.trials.take_trials(part if rows is None else rows[part])
             # A worker elsewhere gets its own trials alone, and sends its result back.
-            given = np.asarray(values[index]) if remote else values[index]
-            yield _Task(given, numbers[part], self.coords_of(index), None if remote else out[part])
+            given = np.asarray(own.values) if remote else own.values
+            yield _Task(given, numbers[part], own.coords, None if remote else out[part])
 
 
 class _Task(NamedTuple):
@@ -231,13 +228,9 @@ def _run(
         floats, rows = values[part].astype(dtype, copy=False), task.rows[part]
         find_absent(floats, source, rows)
         for stage in stages:
-            floats = stage(Batch(floats, rows, _coords_of(task.coords, part), found))
+            floats = stage(Batch(floats, rows, take_coords(task.coords, part), found))
         out[part] = floats
     return out, found
-
-
-def _coords_of(coords: Coords, rows: slice | np.ndarray) -> Coords:
-    return {name: (dims, values[rows]) for name, (dims, values) in coords.items()}
 
 
 def with_attrs(layout: Layout, **attrs: str) -> Layout:

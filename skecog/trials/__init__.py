@@ -1,18 +1,20 @@
 """Validate, label, stack and average trials."""
 
 from ._average import average_repeats
-from ._epochs import channel_coords
+from ._epochs import channel_labels
 from ._fitted import FittedInput, check_unit, usual_magnitude
 from ._kinds import INTRACRANIAL, UNSTATED, ChannelKinds, channel_kinds, sample_rows
 from ._labelling import as_trials
 from ._layout import Coords, Interval, Layout, TimeAxis
-from ._names import bare_names, electrode_keys, lead_key, match_names
+from ._names import bare_names, lead_key, match_names
 from ._read import (
     Trials,
     column_names,
     find_absent,
     match_channels,
     read_trials,
+    subject_rows,
+    take_coords,
     trial_coord,
     unwrap,
 )
@@ -31,11 +33,10 @@ __all__ = [
     "as_trials",
     "average_repeats",
     "bare_names",
-    "channel_coords",
     "channel_kinds",
+    "channel_labels",
     "check_unit",
     "column_names",
-    "electrode_keys",
     "find_absent",
     "lead_key",
     "match_channels",
@@ -43,6 +44,8 @@ __all__ = [
     "read_trials",
     "sample_rows",
     "stack_subjects",
+    "subject_rows",
+    "take_coords",
     "trial_coord",
     "unwrap",
     "usual_magnitude",

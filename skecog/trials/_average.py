@@ -37,19 +37,12 @@ def average_repeats(X: Any, stimulus: str | ArrayLike | None = None) -> Any:
            [2.]])
     """
     trials = read_trials(X)
-    names = [name for name, (dims, _) in trials.coords.items() if dims == ("trial",)]
-    if isinstance(stimulus, str) and stimulus not in names:
-        raise ValueError(f"stimulus={stimulus!r} must be one of the trials' coordinates, {names}.")
-    stimulus = "stimulus" if stimulus is None else stimulus
-    ids = trials.get(stimulus) if isinstance(stimulus, str) else np.asarray(stimulus)
-    if ids is None or ids.shape != (len(trials),):
+    if (ids := trials.stimulus_ids(stimulus)) is None:
         raise ValueError(
             f"average_repeats needs one stimulus id for each of the {len(trials)} trials. Pass "
             "stimulus=..., or label the data with as_trials(..., stimulus=...)."
         )
     codes = pd.factorize(ids, sort=True)[0]
-    if codes.min() < 0:
-        raise ValueError(f"stimulus is missing in trial {codes.argmin()}. Select trials with one.")
     if "subject" in trials.coords:
         codes = codes + len(codes) * pd.factorize(trials.coords["subject"][1])[0]
     order = np.argsort(codes, kind="stable")

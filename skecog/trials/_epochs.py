@@ -1,6 +1,6 @@
 """Turn MNE's Epochs into labelled trials, without importing MNE."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -8,24 +8,26 @@ import pandas as pd
 from ._kinds import channel_kinds
 from ._layout import AXES, Coords, Layout
 
+if TYPE_CHECKING:
+    import mne
 
-def channel_coords(info: Any) -> dict[str, tuple[str, np.ndarray]]:
-    """The names, types, bads and any positions in an ``mne.Info``, as coordinates."""
-    names, bads = info["ch_names"], info["bads"]
-    types = info.get_channel_types()
-    coords = {
-        "channel": np.array(names),
-        "channel_type": np.where(channel_kinds(names, types).kinds == "trigger", "stim", types),
-        "bad": np.array([name in bads for name in names]),
+
+def channel_labels(info: "mne.Info") -> dict[str, np.ndarray]:
+    """The types, bad marks and any positions of the channels in `info`, by coordinate name."""
+    labels = {
+        "channel_type": np.array(info.get_channel_types()),
+        "bad": np.isin(info["ch_names"], info["bads"]),
     }
-    positions = np.array([channel["loc"] for channel in info["chs"]])[:, :3]
+    positions = np.array([channel["loc"][:3] for channel in info["chs"]], float)
     positions[~positions.any(axis=1)] = np.nan  # older files store zeros for "unknown"
     if np.isfinite(positions).any():
-        coords |= dict(zip("xyz", positions.T, strict=True))
-    return {name: ("channel", values) for name, values in coords.items()}
+        labels |= dict(zip("xyz", positions.T, strict=True))
+    return labels
 
 
-def from_epochs(epochs: Any, *, find_triggers: bool = True) -> tuple[np.ndarray, Layout, Coords]:
+def from_epochs(
+    epochs: "mne.BaseEpochs | list[mne.BaseEpochs]", *, find_triggers: bool = True
+) -> tuple[np.ndarray, Layout, Coords]:
     """The values, layout and trial labels of Epochs or a list. One loaded Epochs is not copied."""
     # Loading drops rejected epochs in place, so it is done on a copy.
     parts = [
@@ -41,9 +43,10 @@ def from_epochs(epochs: Any, *, find_triggers: bool = True) -> tuple[np.ndarray,
             "different recordings."
         )
     values = [part.get_data(copy=False) for part in parts]
-    shared: Coords = {
-        name: ((dim,), labels) for name, (dim, labels) in channel_coords(first.info).items()
-    }
+    labels = {"channel": np.array(first.ch_names)} | channel_labels(first.info)
+    is_trigger = channel_kinds(first.ch_names, labels["channel_type"]).kinds == "trigger"
+    labels["channel_type"] = np.where(is_trigger, "stim", labels["channel_type"])
+    shared: Coords = {name: (("channel",), own) for name, own in labels.items()}
     shared["time"] = (("time",), first.times)
     line_freq = first.info["line_freq"]
     attrs = {"line_freq": line_freq} if line_freq else {}
@@ -53,9 +56,7 @@ def from_epochs(epochs: Any, *, find_triggers: bool = True) -> tuple[np.ndarray,
         table = pd.concat([part.metadata for part in parts]) if parts[1:] else first.metadata
         taken = {*AXES, *shared, "x", "y", "z"}
         for name, column in table.items():
-            coords[f"trial_{name}" if name in taken else str(name)] = (
-                ("trial",),
-                column.to_numpy(),
-            )
+            key = f"trial_{name}" if name in taken else str(name)
+            coords[key] = ("trial",), column.to_numpy()
     joined = values[0] if len(values) == 1 else np.concatenate(values)
     return joined, layout.with_triggers_typed(joined) if find_triggers else layout, coords

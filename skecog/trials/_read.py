@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
+from .._parameters import one_of
 from ._epochs import from_epochs
 from ._kinds import channel_kinds
 from ._layout import AXES, Coords, Layout
@@ -40,6 +43,28 @@ class Trials:
     def read(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Load some trials as floats."""
         return np.asarray(self.values[rows], dtype=self.dtype)
+
+    def stimulus_ids(self, given: str | ArrayLike | None = None) -> np.ndarray | None:
+        """Each trial's id: from `given`, the coordinate that it names, or else ``stimulus``."""
+        names = [name for name, (dims, _) in self.coords.items() if dims == ("trial",)]
+        if given is None and "stimulus" not in names:
+            return None
+        if isinstance(given := "stimulus" if given is None else given, str):
+            one_of("stimulus", given, names)
+            given = self.coords[given][1]
+        if (ids := np.asarray(given)).shape != (len(self),):
+            raise ValueError(
+                f"stimulus has the shape {ids.shape}. Give an id to each of the {len(self)} trials."
+            )
+        if (missing := pd.isna(ids)).any():
+            raise ValueError(
+                f"stimulus is missing in trial {missing.argmax()}. Drop the trials that have none."
+            )
+        return ids
+
+    def take_trials(self, rows: slice | np.ndarray) -> "Trials":
+        """Keep the trials `rows`, with their labels."""
+        return Trials(self.values[rows], self.layout, take_coords(self.coords, rows))
 
     def aligned(self, fitted: Layout, estimator: str, name: str = "X") -> "Trials":
         """These trials with channels in the order of `fitted`, whose other axes must match."""
@@ -93,7 +118,7 @@ class Trials:
         for own, same in rows.items():
             real = np.flatnonzero(mask[same[0]])
             stated = None if types is None else np.broadcast_to(types, mask.shape)[same[0], real]
-            mask[np.ix_(same, real)] = channel_kinds(np.array(own)[real], stated).neural
+            mask[np.ix_(np.array(same), real)] = channel_kinds(np.array(own)[real], stated).neural
         return mask if bad is None else mask & ~bad.astype(bool)
 
     def wrap(self, values: np.ndarray, layout: Layout | None = None) -> Any:
@@ -164,6 +189,22 @@ def trial_coord(X: Any, name: str) -> np.ndarray | None:
         return None
     coord = X.coords.variables[name]
     return np.broadcast_to(coord.values, len(X)) if coord.dims in {(), ("trial",)} else None
+
+
+def subject_rows(subjects: ArrayLike | None, n_trials: int) -> dict[Any, np.ndarray]:
+    """The rows of each subject, in order of appearance. Without subjects, all are ``None``'s."""
+    if subjects is None:
+        return {None: np.arange(n_trials)}
+    codes, names = pd.factorize(np.broadcast_to(subjects, n_trials), use_na_sentinel=False)
+    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names.tolist())}
+
+
+def take_coords(coords: Coords, rows: slice | np.ndarray) -> Coords:
+    """The labels of some trials, from `coords` that vary by trial."""
+    return {
+        name: (dims, values[(slice(None),) * dims.index("trial") + (rows,)])
+        for name, (dims, values) in coords.items()
+    }
 
 
 def take_apart(X: xr.DataArray) -> tuple[Layout, Coords]:
