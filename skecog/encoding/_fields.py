@@ -35,8 +35,8 @@ _JITTER = 1e-3  # added to the kernel's diagonal, which is 1
 _ALPHAS = np.logspace(-2, 4, 25)
 _PRIOR_STRENGTH = 40.0  # one over the prior variance of a stacking weight
 _SEARCH_IMAGES, _SEARCH_LANDMARKS, _SEARCH_TARGETS = 3000, 1000, 256
-_MAX_COEFFICIENTS = 3e8  # in the fitted model, which then takes 1.2 GB
-_BLOCK_VALUES = 2**25  # in the largest array for a block of targets
+_MAX_COEFFICIENTS = 2.5e8  # in the fitted model, which then take 1 GB
+_BLOCK_VALUES = 2**24  # in the largest array for a block of targets
 
 
 @dataclass(frozen=True)
