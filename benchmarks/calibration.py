@@ -197,6 +197,13 @@ def drift_without_baseline(rng, effect):
     return with_response(values, effect, 50, 0.0, **coords).assign_attrs(units="dB")
 
 
+def skewed_windows(rng, effect):
+    """Decibels of 60 trials in 16 x 9 windows, without the baseline that was subtracted."""
+    values = np.log(rng.rayleigh(size=(60, 16, 12))) / 0.64  # which is their standard deviation
+    values = values[..., 3:] - values[..., :3].mean(axis=-1, keepdims=True)
+    return with_response(values, effect, 20, 0.05).assign_attrs(units="dB")
+
+
 def real_noise(rng, effect):
     """Real EEG from before the stimuli, with a made-up onset in its middle."""
     eeg = prestimulus_eeg()[np.sort(rng.choice(len(prestimulus_eeg()), 100, replace=False))]
@@ -271,6 +278,7 @@ ONSETS = [
     band_power,
     responses_that_cancel,
     drift_without_baseline,
+    skewed_windows,
     real_noise,
 ]
 TESTS = {
@@ -282,7 +290,7 @@ TESTS = {
     "selective": (selective, CLASSES),
     "clusters": (clusters_between, CLASSES),
     "responsive": (responsive, ONSETS),
-    "clusters-zero": (clusters_against_zero, [responses_that_cancel, drift_without_baseline]),
+    "clusters-zero": (clusters_against_zero, ONSETS[3:6]),
 }
 
 

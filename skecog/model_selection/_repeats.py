@@ -343,8 +343,8 @@ class TrainingStimuli:
         if not self.stimuli or (ids := find_coord("stimulus", trials)) is None:
             return
         trained: dict[str, list[int]] = defaultdict(list)
-        for row, stimulus in enumerate(self.stimuli):
-            trained[stimulus].append(row)
+        for place, stimulus in enumerate(self.stimuli):
+            trained[stimulus].append(place)
         names, subjects = _names(ids), _subject_names(trials)
         rows = np.flatnonzero([name in trained for name in names])
         repeats = []

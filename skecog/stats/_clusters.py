@@ -234,7 +234,13 @@ def cluster_test(
     one_of("tail", tail, [0, 1, -1] if y is None else [0, 1])
     if threshold is not None:  # MNE's users write the threshold of the lower tail with its sign
         threshold = within("threshold", abs(threshold) if tail < 0 else threshold, 0)
-    trials = read_trials(X, columns="time" if adjacency is None else "channel").unstacked()
+    trials = read_trials(X, columns="time" if adjacency is None else "channel")
+    if "electrode" in trials.coords and np.unique(np.asarray(trials.get("subject"))).size > 1:
+        raise ValueError(
+            "X stacks subjects, whose electrodes differ. Test each one's trials, as in "
+            'X[X.subject == "A"], or use responsive or selective, which take a stack.'
+        )
+    trials = trials.unstacked()
     layout, rng = trials.layout, np.random.default_rng(random_state)
     labelled = trials.wrap(trials.values) if layout.labelled else xr.DataArray(trials.values)
     labelled = labelled.rename({labelled.dims[0]: "trial"})
@@ -245,7 +251,7 @@ def cluster_test(
     used = trials.neural_mask()[0] if has_sites else np.ones(1, bool)
     if not used.all():
         values = np.where(used[:, None], values, np.nan)
-    used = ~find_absent(values.reshape(-1, *layout.shape), layout).all(axis=0)[: shape[0]]
+    used = np.any(~find_absent(values.reshape(-1, *layout.shape), layout), axis=0).reshape(-1)
 
     statistic: OneSample | OneWay
     if y is None:

@@ -41,6 +41,22 @@ class OneSample:
         rest = np.maximum(self.n - sums * sums, 1e-6 * self.n.clip(min=1))
         return sums * np.sqrt((self.n - 1).clip(min=0) / rest)
 
+    def less_skew(self) -> np.ndarray:
+        """The observed statistic (channel, cell), made smaller where skewness inflates it.
+
+        Sign flips assume symmetry. Values with a long lower tail, such as logarithms of power,
+        give large positive t more often. Hall's transformation undoes that. A channel's cells
+        share one estimate of the skewness, since a sample that gives a large t hides its own.
+        """
+        t = self(np.ones((1, len(self.scaled)), np.float32))[0]
+        values, n = self.scaled.reshape(-1, *self.shape), self.n.clip(min=1)
+        mean = values.sum(axis=0) / n  # and the sum of squares is 1
+        third = (values**3).sum(axis=0) / n - 3 * mean / n + 2 * mean**3
+        skewness = third / np.maximum(1 / n - mean**2, 1e-6 / n) ** 1.5
+        bend = t * skewness.mean(axis=1, keepdims=True) / (3 * np.sqrt(n))
+        bend = bend.clip(-1, 0)  # t is never raised, and keeps at least a third of its size
+        return t * (1 + bend + bend**2 / 3)
+
 
 class OneWay:
     """The F of a one-way analysis of variance, for any labelling of the units.

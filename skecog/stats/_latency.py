@@ -120,7 +120,7 @@ def latency(
         curves = _response_curves(own, channel, best[site], baseline, n_permutations, rng)
         if smoothing:
             curves = gaussian_filter1d(curves, smoothing / own.step, mode="nearest")
-        times = _time_deflection(curves, own.times, own.window(window), kind)
+        times = _time_deflection(curves, np.asarray(own.times), own.window(window), kind)
         # An onset that precedes the epoch is -inf here, so that it counts as early in the interval.
         low, high = np.quantile(times[1:], [level / 2, 1 - level / 2], method="nearest")
         smearing = np.hypot(own.wavelet_sd[best[site]], smoothing)

@@ -96,11 +96,13 @@ def responsive(
     each stimulus. Extreme values are clipped, so that an artefact costs about one trial. The
     largest t is then compared with those for random signs of the stimuli, by the step-down method
     [1]_. With fewer than 20 stimuli, single trials are the samples, and the result holds for those
-    stimuli alone.
+    stimuli alone. Values that come without their baseline are tested against zero, and t is scaled
+    down if they are skewed [2]_ or drift.
 
     References
     ----------
     .. [1] Westfall and Young (1993). Resampling-based multiple testing.
+    .. [2] Hall (1992). On the removal of skewness by transformation.
 
     Examples
     --------
@@ -234,9 +236,10 @@ def compare_with_baseline(
                 measure = np.abs if own.is_voltage and series == 1 else np.asarray
                 differences = [measure(a) - measure(b) for a, b in _pairs(course, late, early)]
             spans = [_span_means(group_means(part, units), own.step) for part in differences]
-            largest.append(
-                _largest(OneSample(clip_extremes(np.concatenate(spans, axis=-1))), signs)
-            )
+            t = OneSample(clip_extremes(np.concatenate(spans, axis=-1)))
+            largest.append(_largest(t, signs))
+            if before is None:  # unlike differences from a mirrored baseline, these may be skewed
+                largest[-1][0] = np.abs(t.less_skew()).max(axis=1)
         statistics[:, channels] = np.max(largest, axis=0)
         best[channels] = np.argmax(largest, axis=0)[0]
     if before is None:
@@ -281,7 +284,7 @@ def _compare_classes(own: Subject, labellings: Labellings, window: Interval | No
     for channels, values in own.blocks():
         series = [values[..., after]]
         if own.is_voltage:
-            series.append(np.abs(series[0] - values.mean(axis=-1, keepdims=True)))
+            series.append(np.abs(series[0] - series[0].mean(axis=-1, keepdims=True)))
         means = np.concatenate([labellings.means(part) for part in series], axis=2)
         n = (~np.isnan(means[:, :, 0, 0])).sum(axis=0)
         if not (tested := n > n_classes).any():

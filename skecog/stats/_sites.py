@@ -77,9 +77,11 @@ class Subject:
 
     def window(self, window: Interval | None) -> np.ndarray:
         """The samples in which to look for a response."""
-        if window is None and self.times is None:
+        if window is not None:
+            return self.samples(window, "window")
+        if self.times is None:
             return np.arange(self.trials.shape[-1])
-        return self.samples(window or (max(self.times[0], 0.0), None), "window")
+        return self.samples((max(self.times[0], 0.0), None), "window")
 
     def baseline(self, baseline: Baseline) -> np.ndarray | None:
         """The samples of the baseline, or None if the values are to be compared with zero."""

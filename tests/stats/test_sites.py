@@ -48,7 +48,8 @@ def test_the_simulators_latencies_are_found_in_power(simulated, source):
 
 def test_single_values_agree_with_t_and_with_adjusted_r_squared():
     rng, y = np.random.default_rng(0), np.arange(60) % 3
-    values = rng.uniform(-1, 1, size=(60, 3)) + 0.2 * y[:, None]  # nothing is extreme
+    values = np.tile(rng.uniform(-1, 1, size=(30, 3)) + 0.2 * y[:30, None], (2, 1))
+    values[30:] = 0.6 - values[30:]  # nothing is extreme or skewed
     np.testing.assert_allclose(responsive(values).effect, values.mean(axis=0))
     t = stats.ttest_1samp(values, 0).statistic
     np.testing.assert_allclose(responsive(values).statistic, abs(t), rtol=1e-4)
