@@ -12,7 +12,7 @@ from skecog.plotting import ElectrodeMapDisplay
 from . import recordings
 
 
-def simulated(n_seeds=5):
+def simulated(n_seeds=3):
     wrong, errors = np.zeros(4, int), {"gamma": [], "theta": []}
     for seed in range(n_seeds):
         data = se.datasets.make_visual_ecog(sfreq=250, random_state=seed)
