@@ -54,7 +54,7 @@ print(result.compare("trained", "untrained").to_pandas().round(3))
 # On the map, sites that no model predicts significantly are left open.
 LayerProfileDisplay.from_result(result)
 beta = result.dataset.sel(band="beta")
-ElectrodeMapDisplay.from_values(beta, "best_r", mask="best_significant", label="Held-out r in beta")
+ElectrodeMapDisplay.from_values(beta, "best_r", mask="best_significant", label="r in beta", vmin=0)
 
 # %%
 # Do two models explain the same thing?

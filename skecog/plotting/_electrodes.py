@@ -228,11 +228,11 @@ class ElectrodeMapDisplay:
             labels = self.values[self.values.dims[0]].values
             texts = [str(name).replace("-", "-\n", 1) for name in labels]
             longest = max(len(line) for text in texts for line in text.split("\n"))
-            room = 0.65 * 72 * ax.bbox.size / ax.figure.dpi
+            room = 0.65 * 72 * np.array(ax.bbox.size) / ax.figure.dpi
             size = np.clip(1.3 * pitch * (room / (high - low)).min() / max(longest, 3), 3, 8)
-            for point, text, colour in zip(points, texts, colours, strict=True):
+            for (x, y), text, colour in zip(points, texts, colours, strict=True):
                 ink = "black" if colour[:3] @ [0.3, 0.59, 0.11] > 0.5 else "white"
-                ax.text(*point, plain(text), size=size, color=ink, ha="center", va="center")
+                ax.text(x, y, plain(text), size=size, color=ink, ha="center", va="center")
         return sites
 
     def _columns(

@@ -73,11 +73,21 @@ def axis_label(values: xr.DataArray, dim: str) -> str:
     return {"freq": "Frequency (Hz)", "window": "Window centre (s)", "time": "Time (s)"}[dim]
 
 
+def label_x(ax: Axes, values: xr.DataArray, dim: str) -> None:
+    """Label the horizontal axis. Windows are placed in seconds, and named in milliseconds."""
+    ax.set_xlabel(axis_label(values, dim))
+    if dim == "window" and dim in values.coords:
+        ax.xaxis.set_major_formatter(lambda seconds, _: milliseconds(seconds))
+        ax.set_xlabel("Window centre (ms)")
+
+
 def is_logarithmic(values: xr.DataArray) -> bool:
     """Whether the frequencies are best shown on a logarithmic axis."""
     freqs = np.sort(values["freq"].values)
     steps = np.diff(freqs)
-    return len(freqs) > 2 and freqs[0] > 0 and steps[-1] > 1.5 * steps[0]
+    if len(freqs) < 2 or freqs[0] <= 0:
+        return False
+    return steps[-1] > 1.5 * steps[0] or steps[0] > 2 * freqs[0]  # or the axis would reach below 0
 
 
 def logarithmic(ax: Axes, which: str) -> None:
@@ -109,8 +119,8 @@ def draw_time_frequency(ax: Axes, values: xr.DataArray, label: str, **style: Any
         ax.legend(handles=[Patch(label=cause, **_EDGE)], loc="upper right", fontsize="x-small")
     if log:
         logarithmic(ax, "y")
-    ax.set(xlabel=axis_label(values, dim), ylabel=axis_label(values, "freq"))
-    ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
+    label_x(ax, values, dim)
+    ax.set(ylabel=axis_label(values, "freq"), xlim=x[[0, -1]], ylim=y[[0, -1]])
     return mesh
 
 

@@ -10,10 +10,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from ._panels import (
-    axis_label,
     band_label,
     draw_time_frequency,
     is_logarithmic,
+    label_x,
     layer_places,
     logarithmic,
     name_all,
@@ -162,7 +162,8 @@ class EncodingScoreDisplay:
         if dim == "freq" and is_logarithmic(self.by_site):
             logarithmic(ax, "x")
         ax.autoscale_view()
-        ax.set(xlabel=axis_label(self.by_site, dim), title="Each site")
+        label_x(ax, self.by_site, dim)
+        ax.set_title("Each site")
         ax.legend(fontsize="small", loc="upper right", ncols=2, frameon=False)
 
 

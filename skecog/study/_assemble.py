@@ -1,6 +1,7 @@
 """Label the engine's arrays as the dataset that an `EncodingResult` holds."""
 
 from collections.abc import Hashable
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -9,6 +10,8 @@ from scipy import stats
 from ._data import Layer, StudyData
 from ._design import N_GROUPS, PARTS, Design, Folds, Targets
 from ._engine import Arrays
+
+Values = TypeVar("Values", np.ndarray, xr.DataArray)
 
 PER_MODEL = (
     "r",
@@ -38,6 +41,7 @@ _OWN_NAMES = {
     *PER_SITE,
     *_PER_TARGET,
     *("layer", "model", "band", "split", "fold", "group", "modelled", "permutation"),
+    *("model_name", "source", "fingerprint", "test_fold", "in_band", "null_max"),
 }
 
 
@@ -46,7 +50,7 @@ def degrees_of_freedom(group_sizes: np.ndarray) -> float:
     return max(float(group_sizes.sum() ** 2 / np.square(group_sizes).sum()) - 1, 1)
 
 
-def fisher_interval(r: np.ndarray, margin: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+def fisher_interval(r: Values, margin: np.ndarray | float) -> tuple[Values, Values]:
     """The ends of an interval that reaches `margin` to each side of arctanh(r)."""
     shift = np.tanh(np.minimum(margin, 5))
     return (r - shift) / (1 - r * shift), (r + shift) / (1 + r * shift)
@@ -77,10 +81,9 @@ def assemble(
 
     def blank(values: np.ndarray) -> np.ndarray:
         """Sites that were not modelled have no values."""
-        fill = {"f": np.nan, "U": ""}.get(values.dtype.kind)
-        if fill is None or modelled.all():
+        if values.dtype.kind not in "fU" or modelled.all():
             return values
-        return np.where(modelled[:, None, None], values, fill)
+        return np.where(modelled[:, None, None], values, "" if values.dtype.kind == "U" else np.nan)
 
     def per_target(values: np.ndarray, *leading: str) -> xr.Variable:
         dims = (*targets.site_dims, *targets.inner_dims)
@@ -116,7 +119,7 @@ def assemble(
         sites_index = np.arange(len(layer))[:, None]
         chosen = found["significant"][layer[..., 0], sites_index, :, window[..., 0]]
     else:  # the folds may choose different pairs, so `best_r` stands for all of the band's models
-        chosen = found["significant"].any(axis=(0, -1))[:, None]
+        chosen = np.expand_dims(found["significant"].any(axis=(0, -1)), 1)
     sites = {
         "best_layer": np.array(names)[layer],
         "best_r": best[0],

@@ -150,7 +150,7 @@ def split_subjects(
     return subjects
 
 
-def read_study(images: Any, responses: Any, features: Any, stimulus: ArrayLike | None) -> StudyData:
+def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> StudyData:
     """Do everything that needs no long computation."""
     data = _read_responses(responses, stimulus)
     ids, n_trials = data.ids if len(data.ids) else None, len(data.trials)
@@ -161,12 +161,12 @@ def read_study(images: Any, responses: Any, features: Any, stimulus: ArrayLike |
     contents, read = [], None
     estimators = [source for source in models.values() if not isinstance(source, dict)]
     if estimators:
-        options = ("image_shape", "value_range")
-        if isinstance(images, str | os.PathLike):
-            images, named = paired(images, ids), ids is not None
-        else:
-            named = False
-        read = read_images(images, **{key: getattr(estimators[0], key, None) for key in options})
+        named = isinstance(images, str | os.PathLike) and ids is not None
+        read = read_images(
+            paired(images, ids) if named else images,
+            image_shape=getattr(estimators[0], "image_shape", None),
+            value_range=getattr(estimators[0], "value_range", None),
+        )
         by_name = np.arange(n_trials) if named else _by_file_name(read, ids)
         shown[None] = _by_position(ids, n_trials, len(read)) if by_name is None else by_name
         contents.append(read.distinct()[1][shown[None]])
@@ -305,15 +305,14 @@ def _by_label(values: Any, ids: np.ndarray | None, label: str) -> np.ndarray | N
 
 def _by_file_name(images: Images, ids: np.ndarray | None) -> np.ndarray | None:
     """Each trial's file, if the ids name them all."""
-    if ids is None or not all(isinstance(item, Path) for item in images.items):
+    files = [item for item in images.items if isinstance(item, Path)]
+    if ids is None or len(files) < len(images):
         return None
-    place = {name: i for i, file in enumerate(images.items) for name in (file.name, file.stem)}
+    place = {name: i for i, file in enumerate(files) for name in (file.name, file.stem)}
     names = ids.astype(str).tolist()
-    if len({file.stem for file in images.items}) == len(set(images.items)) and (
-        set(names) <= set(place)
-    ):
+    if len({file.stem for file in files}) == len(set(files)) and (set(names) <= set(place)):
         return np.array([place[name] for name in names])
-    paired(list(images.items), ids)  # refuses names that show another order
+    paired(files, ids)  # refuses names that show another order
     return None
 
 

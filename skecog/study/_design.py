@@ -311,8 +311,8 @@ def _column_means(y: np.ndarray) -> np.ndarray:
 def _reject_outliers(y: np.ndarray) -> np.ndarray:
     """Set isolated, huge values of each column to NaN, and count them.
 
-    Such a value lies further beyond all the others than their whole range. At most two values
-    and one in 200 can go at each end, so that a strong response to a rare kind of image stays.
+    Such a value lies further beyond all the others than their whole range. At most two values,
+    and one in 200 more, can go at each end, so that a strong response to a rare kind of image stays.
     """
     centred = np.nan_to_num(y - _column_means(y), copy=False)
     peak = np.maximum(centred.max(axis=0), -centred.min(axis=0))
@@ -325,6 +325,7 @@ def _reject_outliers(y: np.ndarray) -> np.ndarray:
     values, n_present = y[:, columns], n_present[columns]
     ranked, most, each = np.sort(values, axis=0), 2 + n_present // 200, np.arange(len(columns))
     low, high = ranked[most, each], ranked[n_present - 1 - most, each]
-    far = ((values > 2 * high - low) | (values < 2 * low - high)) & (high > low)
+    gap = (high - low) * (1 + 20 / n_present)  # the range of few values is too short
+    far = ((values > high + gap) | (values < low - gap)) & (gap > 0)
     y[:, columns], counts[columns] = np.where(far, np.nan, values), far.sum(axis=0)
     return counts

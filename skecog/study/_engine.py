@@ -98,6 +98,7 @@ def _run_block(engine: Engine, block: Block) -> Arrays:
         deviations = score[:, 1:].mean(axis=0)
         inflation = 1.0 if validator else _inflation(score[:, 0].mean(axis=0), folds.n_images)
         score[:, 1:] *= inflation
+        assert forward is not None
         tested, highest = test.run(forward)
         per_layer.append(
             tested

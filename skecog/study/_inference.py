@@ -60,7 +60,7 @@ class Scores:
 
 def mean_of_subjects(subjects: Sequence[Scores]) -> Scores:
     """The mean of scores that have the same labels, over the bands that all of them have."""
-    aligned = []
+    means: list[Any] = []
     for name in ("r", "influence"):
         arrays = [getattr(scores, name) for scores in subjects]
         others = [dim for dim in arrays[0].dims if dim != "band"]
@@ -73,13 +73,16 @@ def mean_of_subjects(subjects: Sequence[Scores]) -> Scores:
                 "The subjects differ in their layers, frequencies or windows, so these have no "
                 "mean. Preprocess them alike, or ask each subject's own result."
             ) from None
-        aligned.append(sum(xr.align(*arrays, join="inner", exclude=others)) / len(arrays))
+        means.append(sum(xr.align(*arrays, join="inner", exclude=others)) / len(arrays))
     sizes = min((scores.group_sizes for scores in subjects), key=degrees_of_freedom)
-    return Scores(*aligned, sizes)
+    return Scores(means[0], means[1], sizes)
 
 
-def mean_scores(dataset: xr.Dataset, kind: str, sites: Sites) -> Scores:
-    """The mean over `sites` for each layer, model or window, whichever `kind` is."""
+def mean_scores(dataset: xr.Dataset, kind: str, sites: Sites, by_freq: bool = False) -> Scores:
+    """The mean over `sites` for each layer, model or window, whichever `kind` is.
+
+    In a study without bands, the mean is also over the frequencies, unless `by_freq`.
+    """
     if "layer_r" not in dataset:
         raise ValueError(
             "This result was saved in format 1, which holds nothing about single images, so it "
@@ -93,7 +96,8 @@ def mean_scores(dataset: xr.Dataset, kind: str, sites: Sites) -> Scores:
         values = dataset.variables[name].transpose(..., *mask.dims)
         dims = values.dims[: values.ndim - mask.ndim]
         labels = {dim: dataset.variables[dim] for dim in dims if dim in dataset.coords}
-        return xr.DataArray(values.values[..., mask.values].mean(-1, dtype=float), labels, dims)
+        means = xr.DataArray(values.values[..., mask.values].mean(-1, dtype=float), labels, dims)
+        return means.mean("freq") if "freq" in dims and not by_freq else means
 
     return Scores(mean(f"{kind}_r"), mean(f"{kind}_influence"), dataset["group_size"].values)
 
@@ -133,11 +137,12 @@ def profiles(
         if band is not None:
             raise ValueError(f"band={band!r} is for contrasts between regions, with by=.")
         wanted = list(labels)
-        found = [mean_scores(dataset, of, sites)] * 2
+        found = [mean_scores(dataset, of, sites, by_freq=True)] * 2
     else:
         wanted = [choices[0] if band is None and len(choices) == 1 else band] * 2
         mask = _site_mask(dataset, sites)
-        found = [mean_scores(dataset, of, mask & _site_mask(dataset, {by: one})) for one in labels]
+        masks = [mask & _site_mask(dataset, {by: label}) for label in labels]
+        found = [mean_scores(dataset, of, region, by_freq=True) for region in masks]
     if by == "band" or bands or band is not None:
         for name in wanted:
             if name not in choices:

@@ -1,6 +1,5 @@
 """How much of the responses' variance each model explains alone, and how much they share."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -99,8 +98,7 @@ def partition_variance(
         X = np.hstack([matrices[model] for model in models])
         encoder = RidgeEncoder(device=device)
         if len(models) > 1:
-            edges = np.cumsum([0, *(matrices[model].shape[1] for model in models)]).tolist()
-            bands = {str(i): slice(*ends) for i, ends in enumerate(itertools.pairwise(edges))}
+            bands = [matrices[model].shape[1] for model in models]
             encoder = BandedRidgeEncoder(
                 bands, device=device, random_state=random_state, verbose=False
             )

@@ -48,8 +48,8 @@ class Responses:
         for held_out in folds.held_out():
             parts = y[: held_out.start], y[held_out.stop :]
             n_train = sum(map(len, parts))
-            mean = sum(part.sum(axis=0) for part in parts) / n_train
-            squares = sum(np.einsum("ij,ij->j", part, part) for part in parts)
+            mean = np.add(*(part.sum(axis=0) for part in parts)) / n_train
+            squares = np.add(*(np.einsum("ij,ij->j", part, part) for part in parts))
             self.means.append(to_device(mean, device))
             self.totals.append((squares - n_train * mean**2).clip(min=0))
         steps = folds.steps()
@@ -94,14 +94,14 @@ class RidgeLayer:
             rotation = _single(whole.basis[0] if self._tall else whole.left)
             sums, projected = self._move(x.sum(axis=0)[:, None]), solver.project(X[held_out])
             self._fits.append(_Fit(rotation, sums, _single(projected), solver.gcv, len(train)))
-        self._X = self._move(X) if self._tall else None
+        self._X = self._move(X if self._tall else X[:0].copy())
         self._forward = [] if folds.valid else [*map(self._move, self._forward_matrices(X))]
 
     def predict(self, responses: Responses) -> Predictions:
         y, xp = responses.y, namespace(responses.y)
         # ``running[k]`` is x'y over the first k + 1 steps.
         running: list[Array] = []
-        for step in self._steps if self._X is not None else ():
+        for step in self._steps if self._tall else ():
             running.append(self._X[step].T @ y[step])
             if len(running) > 1:
                 running[-1] += running[-2]
@@ -148,7 +148,7 @@ class RidgeLayer:
         x = X * scale
         # The penalty that suits an effect near the limit of detection, which falls with the root
         # of the number of images. Power changes little within a factor of five of it.
-        alpha = max(np.count_nonzero(scale), 1) * math.sqrt(len(x)) / 4
+        alpha = max(int(np.count_nonzero(scale)), 1) * math.sqrt(len(x)) / 4
         matrices = []
         if self._tall:
             gram = alpha * np.eye(x.shape[1], dtype=x.dtype)

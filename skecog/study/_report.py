@@ -29,6 +29,7 @@ from ._result import EncodingResult
 Result = EncodingResult | GroupResult
 
 _MOST_ROWS = 300
+_MOST_OPTIMISED = 2  # bands, since optimising images takes most of a report's time
 
 
 def build_sections(
@@ -108,7 +109,7 @@ def _tests(result: Result) -> tuple[list[str], list[Section]]:
     level, edges = first.settings["level"], first.settings["bands"]
     models = first.r["model"].to_series().value_counts(sort=False)
     bands = [band for band in edges if all(band in own.settings["bands"] for own in subjects)]
-    if len(models) > 1 and "freq" not in first.best_r.dims and (bands or not edges):
+    if len(models) > 1 and (bands or not edges):
         table = _comparisons(result, list(models.index), bands)
         scores = result.model_scores()
         claims += _wording.comparisons(scores, table, edges, level)
@@ -121,8 +122,7 @@ def _tests(result: Result) -> tuple[list[str], list[Section]]:
     deep = [model for model, n_layers in models.items() if n_layers > 1]
     questions: list[tuple[str, str | None]] = [("layer", model) for model in deep]
     questions += [("layer", None)] * (not deep and len(models) > 1)
-    windows = [own.dataset.get("window_r") for own in subjects]
-    if _has_times(first) and windows[0].size > first.best_r.size:
+    if _has_times(first) and first.dataset["window_r"].size > first.best_r.size:
         questions.append(("window", None))
     rows = []
     for (of, model), (a, b) in itertools.product(questions, itertools.combinations(bands, 2)):
@@ -153,7 +153,7 @@ def _comparisons(result: Result, models: list[str], bands: list[str]) -> pd.Data
 def _numbers(found: Any, form: Any) -> dict[str, Any]:
     """The cells of one test."""
     difference, low, high = (form(float(found[name])) for name in ("difference", "low", "high"))
-    cells = {"a less b": difference, "interval": f"{low} to {high}", "p": float(found["p_value"])}
+    cells = {"a - b": difference, "interval": f"{low} to {high}", "p": float(found["p_value"])}
     if "subject" in found.dims:
         cells["p, population"] = float(found["population_p_value"])
         for name in found["subject"].values:
@@ -243,22 +243,27 @@ def _images(result: EncodingResult, data: StudyData | None, n_steps: int) -> Ite
     own = [
         name for name, model in data.models.items() if type(model).__module__.startswith("skecog.")
     ]
-    tests, figures = data.images.take(np.flatnonzero(result.split == "test")), []
+    tests, best, figures = data.images.take(np.flatnonzero(result.split == "test")), {}, []
+    labelled = result.r_valid.assign_coords({dim: result.r[dim] for dim in result.r.dims})
     for band, label in _drawn_bands(result).items():
         wanted = result.significant & result.r["model"].isin(own)
-        scores = result.r_valid.where(wanted & (result.in_band.sel(band=band) if band else True))
-        if scores.isnull().all():
-            continue
-        target = {dim: scores[dim].values.tolist()[int(i)] for dim, i in scores.argmax(...).items()}
-        model, optimized = result.pipeline(**target), None
-        if n_steps:
+        scores = labelled.where(wanted & (result.in_band.sel(band=band) if band else True))
+        if scores.notnull().any():
+            best[label] = scores.isel(scores.argmax(...))
+    optimised = sorted(best, key=lambda label: -best[label].item())[
+        : _MOST_OPTIMISED * bool(n_steps)
+    ]
+    for label, score in best.items():
+        target = {dim: score[dim].item() for dim in result.r.dims}
+        model, grown = result.pipeline(**target), None
+        if label in optimised:
             seed = result.settings["random_state"]
-            optimized = optimize_images(model, n_steps=n_steps, random_state=seed)
-        figure = Figure((4.8 if n_steps else 3.6, 5.6), layout="constrained")
-        PreferredImagesDisplay(preferred_images(model, tests), optimized).plot(
-            figure.subplots(2, 2 if n_steps else 1)
+            grown = optimize_images(model, n_steps=n_steps, random_state=seed)
+        figure = Figure((3.6 if grown is None else 4.8, 5.6), layout="constrained")
+        PreferredImagesDisplay(preferred_images(model, tests), grown).plot(
+            figure.subplots(2, 1 if grown is None else 2)
         )
         figure.suptitle(_wording.model(label, target), size="medium", parse_math=False)
         figures.append(figure)
     if figures:
-        yield Section(title, _wording.images(n_steps), figures)
+        yield Section(title, _wording.images(n_steps, _MOST_OPTIMISED), figures)

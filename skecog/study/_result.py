@@ -1,6 +1,7 @@
 """The result of one subject's encoding study."""
 
 import os
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..encoding import RidgeEncoder
 from . import _inference, _storage
 from ._assemble import PER_MODEL, PER_SITE
 from ._data import StudyData, is_encoder, read_study
-from ._design import read_design
+from ._design import Design, read_design
 from ._inference import Sites
 from ._page import Section, write_page
 
@@ -137,6 +138,11 @@ class EncodingResult:
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self.r.sizes.items())
         counts = f"{int(self.significant.sum()):,} of {int(self.r.count()):,} models significant"
         return "\n".join([f"<EncodingResult: {counts} ({sizes})>", *self.notes])
+
+    @cached_property
+    def _design(self) -> Design:
+        assert self._data is not None
+        return read_design(self._data, self._data.layers())
 
     @property
     def notes(self) -> list[str]:
@@ -347,7 +353,7 @@ class EncodingResult:
         model, trials = self.r["model"].sel(layer=layer).item(), _select(data.trials, target)
         source, own = data.models[model], layer.removeprefix(f"{model}/" * data.prefixed)
         # The responses are prepared as in the study, and then get their own unit back.
-        design, part = read_design(data, data.layers()), "test" if self.settings["cv"] else "train"
+        design, part = self._design, "test" if self.settings["cv"] else "train"
         train = np.flatnonzero(self.split.values[design.first] == part)
         table = trials.values.reshape(len(trials), -1)
         y, mean, scale, _ = design.responses(table, train, self.settings["reject_outliers"])
@@ -394,11 +400,11 @@ class EncodingResult:
         saved, described = self.settings["models"], data.describe()
         if list(saved) != list(described) or any(
             (saved[name] is None) != (own is None)
-            or any(own.get(key) != value for key, value in (saved[name] or {}).items())
+            or any((own or {}).get(key) != value for key, value in (saved[name] or {}).items())
             for name, own in described.items()
         ):
             return "features"
-        labels = [(data.ids, self.split["stimulus"])]
+        labels: list[tuple[Any, Any]] = [(data.ids, self.split["stimulus"])]
         labels += [
             (data.trials[dim], self.r[dim]) for dim in data.trials.dims[1:] if dim in self.r.dims
         ]
@@ -496,7 +502,7 @@ class EncodingResult:
         grid : (rows, columns) or mapping from lead to that, optional
             For the maps, if the sites have no positions.
         n_steps : int, default=30
-            Steps of image optimisation for each band's best model, which take most of the time.
+            Steps of image optimisation for the two best bands' models, which take most of the time.
             0 shows only the preferred test images.
         """
         write_page(path, title, self.sections(grid=grid, n_steps=n_steps), simulated=simulated)

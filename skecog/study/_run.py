@@ -289,7 +289,9 @@ def _run(data: StudyData, targets: Targets, options: _Options) -> EncodingResult
         "random_state": seed,
         "skecog_version": __version__,
     }
-    return EncodingResult(dataset, settings, data)
+    result = EncodingResult(dataset, settings, data)
+    result._design = design  # which would take every layer's features to find again
+    return result
 
 
 def _neural_sites(data: StudyData, targets: Targets) -> np.ndarray:

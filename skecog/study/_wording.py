@@ -115,15 +115,16 @@ def comparisons(
             continue
         where = f"In {band} ({_hertz(edges[band])}), the" if band else "The"
         text = (
-            f"{where} best model is {name}, with a mean r of {float(best['r']):.2f} "
+            f"{where} best model is “{name}”, with a mean r of {float(best['r']):.2f} "
             f"({1 - level:.0%} interval {float(best['low']):.2f} to {float(best['high']):.2f})."
         )
         if worse.any():
             p_values = map(p_value, rows["p, corrected"][worse])
-            beaten = [f"{other} ({p})" for other, p in zip(others[worse], p_values, strict=True)]
+            beaten = [f"“{other}” ({p})" for other, p in zip(others[worse], p_values, strict=True)]
             text += f" It predicts significantly better than {_listed(beaten)}."
         if not worse.all():
-            text += f" The data do not tell it from {_listed(list(others[~worse]))}."
+            alike = [f"“{other}”" for other in others[~worse]]
+            text += f" It does not differ significantly from {_listed(alike)}."
         sentences.append(text)
     return sentences or ["No model's mean r over sites differs significantly from another's."]
 
@@ -131,10 +132,10 @@ def comparisons(
 def contrasts(table: pd.DataFrame, level: float) -> list[str]:
     paragraphs = []
     for of, rows in table.groupby("of", sort=False):
-        unit = "layers" if of == "layer" else "ms"
+        unit = "in the order of the layers" if of == "layer" else "ms"
         sentences = [
             f"The best {of} of {row['a']} is {row['best of a']} and that of {row['b']} is "
-            f"{row['best of b']}: a difference of {row['a less b']} {unit} (interval "
+            f"{row['best of b']}: a difference of {row['a - b']} {unit} (interval "
             f"{row['interval']}, {p_value(row['p, corrected'])})."
             for _, row in rows[rows["p, corrected"] <= level].iterrows()
         ]
@@ -179,13 +180,16 @@ def assignment(result: "EncodingResult", kind: str) -> str:
     return text
 
 
-def images(n_steps: int) -> str:
+def images(n_steps: int, most: int) -> str:
     text = (
         "For each band's best significant model: the images with the highest and the lowest "
         "predictions"
     )
     if n_steps:
-        text += f", beside images optimised in {n_steps} steps to raise and to lower them"
+        text += (
+            f". For up to {most} bands with the best models, also images that were optimised in "
+            f"{n_steps} steps to raise and to lower them"
+        )
     return f"{text}. The numbers are predicted responses, and test nothing."
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from skecog.plotting._electrodes import ElectrodeMapDisplay
+from skecog.plotting import ElectrodeMapDisplay
 
 COORDS = {
     "channel": ["G1", "G2", "G3", "$\\bad{$"],

@@ -110,8 +110,8 @@ def test_the_report_leads_with_the_conclusions_and_tells_the_preprocessing(plant
     sections = {section.title: section.text for section in result.sections()}
     assert next(iter(sections)) == "Conclusions"
     for claim in [
-        "In theta (5-8 Hz), the best model is high",
-        "a difference of +2 layers (interval +2 to +2, p < 0.001)",
+        "In theta (5-8 Hz), the best model is “high”",
+        "a difference of +2 in the order of the layers (interval +2 to +2, p < 0.001)",
         "The best window of theta is 250 ms and that of beta is 50 ms",
     ]:
         assert claim in sections["Conclusions"]

@@ -184,6 +184,7 @@ def test_any_trailing_shape_works(shape):
     assert result.r.shape == (1, *(shape or (1,)))
     assert result.significant.all()
     assert len(result.to_frame()) == result.r.size
+    assert result.model_scores().r.dims == ("model",)
     np.testing.assert_array_equal(responses, before)
 
 
