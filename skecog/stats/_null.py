@@ -49,10 +49,10 @@ class SignFlips:
     The test is exact if each term is symmetric about 0, and otherwise holds as their number grows.
     Flipping leaves the denominator as it is, so one matrix product gives the whole null.
 
-    Terms of very uneven size give a null with light tails. If their sizes depend on earlier signs,
-    other signs might have given more even sizes, and the flips' tails are then too light: by up to
-    a factor of two in simulations with very uneven noise. With ``sequential=True`` the flips
-    therefore use the sizes to the power 3/4, which removed that excess and costs little power.
+    Terms of very uneven size give a null with light tails. Those tails are too light if the sizes
+    depend on the signs, as when the terms share an estimated mean, or each is predicted from those
+    before it. In simulations with very uneven noise, that up to doubled the error rate. With
+    ``temper=True`` the flips use the sizes to the power 3/4, which removed the excess.
 
     A statistic that no flip reaches gets the normal tail probability, if that is below
     ``1 / (n_permutations + 1)``. Far out, the flips' tails are lighter than normal [1]_. Without
@@ -80,7 +80,7 @@ class SignFlips:
         self.signs = np.where(heads, np.float32(1), np.float32(-1))
 
     def test(
-        self, terms: np.ndarray, device: str | None = None, *, sequential: bool = False
+        self, terms: np.ndarray, device: str | None = None, *, temper: bool = False
     ) -> SignFlipTest:
         """Compute each target's statistic, as observed and under every flip.
 
@@ -90,8 +90,8 @@ class SignFlips:
             Finite values, such as products of predictions and responses.
         device : str, optional
             A torch device for the matrix product. By default NumPy on the CPU.
-        sequential : bool, default=False
-            Whether a term's size may depend on the signs of earlier ones. See the notes.
+        temper : bool, default=False
+            Allow for terms whose sizes depend on the others' signs. See the notes.
 
         Returns
         -------
@@ -106,7 +106,7 @@ class SignFlips:
 
         unit = normalised(terms)
         statistic = unit.sum(axis=0)
-        if sequential:
+        if temper:
             unit = normalised(unit / np.sqrt(np.sqrt(np.abs(unit) + 1e-30)))
         null = to_numpy(to_device(self.signs, device) @ to_device(unit, device))
         reached = (null >= statistic - TIE).sum(axis=0, dtype=np.int32)

@@ -312,7 +312,7 @@ def _reject_outliers(y: np.ndarray) -> np.ndarray:
     """Set isolated, huge values of each column to NaN, and count them.
 
     Such a value lies further beyond all the others than their whole range. At most two values,
-    and one in 200 more, can go at each end, so that a strong response to a rare kind of image stays.
+    and one in 200 more, can go at each end, so that a response to a rare kind of image stays.
     """
     centred = np.nan_to_num(y - _column_means(y), copy=False)
     peak = np.maximum(centred.max(axis=0), -centred.min(axis=0))

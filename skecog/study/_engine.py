@@ -19,6 +19,7 @@ N_FLIPPED = 128  # sets of images whose signs are flipped together; more would a
 
 _BLOCK_TARGETS = 768
 _FEWEST_TARGETS = 64  # below which a block is not worth a core of its own
+_GLIMPSE = 255  # images that are enough for a median
 _CLIP = 1.2  # forward predictions, in units of their root mean square
 
 Arrays = dict[str, np.ndarray]
@@ -156,8 +157,6 @@ class _Scorer:
         self._present = ~absent[:, self._partial]
         self._unit = unit_vectors(self._fill(np.nan_to_num(values)))
         self._squares = self._add @ np.square(self._unit)
-        # The two means and r itself were fitted to these images, which shrinks the influences.
-        self._factor = math.sqrt(len(values) / max(len(values) - 3, 1))
 
     def _fill(self, values: np.ndarray) -> np.ndarray:
         """Give the images without a response the mean of the others, so that they do not count."""
@@ -176,8 +175,11 @@ class _Scorer:
         squares = self._add @ np.square(p, out=p)
         scale = inverse_length(squares.sum(axis=0), 1e-30)
         r = (products.sum(axis=0) * scale).clip(-1, 1)
-        influence = products * scale - r / 2 * (squares * scale**2 + self._squares)
-        return np.vstack([r, self._factor * influence])
+        squares *= scale**2
+        influence = products * scale - r / 2 * (squares + self._squares)
+        # A group with much of the variance pulls r towards itself, which hides its influence.
+        leverage = np.maximum(squares, self._squares).clip(max=0.8)
+        return np.vstack([r, influence / (1 - leverage)])
 
 
 class _Test:
@@ -188,7 +190,12 @@ class _Test:
     ) -> None:
         self._engine, self._shape, self._steps = engine, shape, tested_steps(engine.folds)
         rows = slice(self._steps[0].start, len(y))
-        self._y, n_flipped = y[rows], engine.flips.signs.shape[1]
+        # The weights add up to 0, so the sum of the products is the same about any centre, but the
+        # flips need the true one. A few noisy images make the mean a poor estimate of it, and the
+        # median a better one, unless it is further from the mean than chance would put it.
+        reach = 2 * np.sqrt(np.einsum("ij,ij->j", y, y)) / len(y)
+        centre = np.median(y[:_GLIMPSE], axis=0).clip(-reach, reach)
+        self._y, n_flipped = y[rows] - centre, engine.flips.signs.shape[1]
         self._add = _membership(np.arange(len(self._y)) % n_flipped, n_flipped)
         self._thesis = None
         if engine.permutations is not None:
@@ -203,9 +210,7 @@ class _Test:
             forward -= forward.mean(axis=0)
         products = self._weights(forward[-len(self._y) :])
         products *= self._y
-        found = engine.flips.test(
-            self._add @ products, engine.device, sequential=engine.folds.valid is None
-        )
+        found = engine.flips.test(self._add @ products, engine.device, temper=True)
         if self._thesis is None:
             threshold = (found.null.max(axis=0) * math.sqrt(2 / engine.folds.n_images)).clip(max=1)
         tested = {
