@@ -239,7 +239,7 @@ def make_folds(
 ) -> Folds:
     """The folds of `cv`, or the three parts of `split`."""
     n_images = len(design.first)
-    check_enough_images(n_images, cv, split, design.strata.max() + 1)
+    check_enough_images(n_images, cv, split, int(design.strata.max()) + 1)
     images = np.arange(n_images)
     if split is not None:
         if all(np.ndim(part) == 0 for part in split):

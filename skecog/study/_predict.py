@@ -17,7 +17,7 @@ from sklearn.base import clone
 
 from .._arrays import pearson
 from .._device import Array, namespace, to_device, to_numpy
-from ..encoding import ReceptiveFieldEncoder, RidgeSolver
+from ..encoding import RidgeSolver
 from ..encoding._solver import GCV
 from ._data import StudyData
 from ._design import Design, Folds
@@ -178,6 +178,8 @@ def fit_encoder(
     data: StudyData, model: str, design: Design, folds: Folds, y: np.ndarray, has_choice: bool
 ) -> Predictions:
     """Fit an encoder to all targets `y` (image, site, freq, window), for each fold and step."""
+    from ..encoding import ReceptiveFieldEncoder  # loads torch, which ridge does without
+
     stimuli, y = design.first[folds.order], np.nan_to_num(y)
     table = y.reshape(len(y), -1)
     # The targets of one site share its receptive field. Other regressors may take only a table.
