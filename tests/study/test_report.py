@@ -128,14 +128,14 @@ def test_reports_on_plain_arrays_with_nothing_significant(shape, tmp_path):
 
 
 def test_a_network_adds_preferred_and_optimised_images():
-    images = np.random.default_rng(0).random((60, 1, 1, 3))
+    images = np.random.default_rng(0).random((60, 8, 8, 3))
     features = se.CNNFeatures(nn.Identity(), image_size=8, cache=False)
-    result = se.run_encoding_study(images, images[:, 0, 0, :1], features=features)
+    result = se.run_encoding_study(images, images[..., :1].mean(axis=(1, 2)), features=features)
     (section,) = [s for s in result.sections(n_steps=5) if s.title == "Preferred images"]
     titles = [ax.get_title().split(": ") for ax in section.figures[0].axes]
-    highest = images[result.split == "test", 0, 0, 0].max()
+    highest = images[..., 0].mean(axis=(1, 2)).max()
     assert [name for name, _ in titles] == ["Maximised", "Highest", "Minimised", "Lowest"]
-    assert float(titles[1][1].split()[0]) == pytest.approx(highest, abs=0.01)
+    assert float(titles[1][1].split()[0]) == pytest.approx(highest, abs=0.002)
 
 
 def test_a_page_takes_any_sections(tmp_path):
