@@ -217,7 +217,10 @@ def _near_copies(points: np.ndarray, always: float) -> np.ndarray:
     for _ in range(1 if n <= _LEAF else 2):  # a second tree finds the pairs that the first parted
         for rows in _leaves(points, np.arange(n), rng):
             pairs.append(rows[_close_pairs(points[rows], k, always)])
-    return _components(np.concatenate(pairs, axis=1), n)
+    copies = _components(np.concatenate(pairs, axis=1), n)
+    # A longer chain of neighbours is a graded series, such as contrasts or morphs, and not copies.
+    chained = np.bincount(copies)[copies] > k
+    return pd.factorize(np.where(chained, n + np.arange(n), copies))[0]
 
 
 def _close_pairs(points: np.ndarray, k: int, always: float) -> np.ndarray:

@@ -143,3 +143,8 @@ def test_a_subject_with_few_runs_is_on_both_sides():
     for train, valid in [*inner_folds(X), validation_split(X)]:
         assert set(subject[train]) == set(subject[valid]) == {"a", "b"}
         assert set(run[train]) & set(run[valid]) == {5}
+
+
+def test_a_graded_series_of_pictures_is_not_one_image():
+    greys = np.broadcast_to(8 * np.arange(30, dtype=np.uint8)[:, None, None, None], (30, 8, 8, 3))
+    np.testing.assert_array_equal(repeat_groups(greys), np.arange(30))
