@@ -38,7 +38,8 @@ from ._synthesis import Evidence, Noise, draw_diffused, draw_smooth
 _LAYERS = ["conv1_2", "conv2_2", "conv3_2", "conv4_1", "conv4_3"]
 _SMOOTH_STEPS, _DIFFUSION_STEPS = 20, 8
 _MOST_EVIDENCE = 150  # the squared length of a whitened prediction that counts in full
-_FEWEST_CALIBRATING, _N_CALIBRATING = 20, 1000  # stimuli on which the temperature is chosen
+_FEWEST_CALIBRATING = 10  # stimuli in the fit on which the temperature is chosen
+_MOST_CALIBRATING = 1000  # trials in that fit
 _AT_ONCE = 256  # library images that are encoded at a time
 
 
@@ -112,8 +113,8 @@ class BayesianReconstructor(Reconstructor):
     files' names. `predict` returns the likeliest image. The image that was seen is not in the
     library, so each one stands for others like it, and the plain posterior is too sure of the
     best. The automatic temperature is the one at which the posterior mean comes nearest to a
-    held-out fifth of the training images. That takes a second fit of the encoder, and at least 20
-    images; with fewer it is 1.
+    held-out fifth of the training images. That takes a second fit of the encoder. With under
+    about a dozen images, the temperature is 1.
 
     *Smooth.* The image starts as the pixel regression's. Adam then adds a pattern, under a
     Gaussian prior with a 1/f spectrum, to raise the likelihood while the mean colours of 4 x 4
@@ -423,18 +424,18 @@ class BayesianReconstructor(Reconstructor):
 
         The first fit will not do: its predictions for like images hold each training trial's noise.
         """
-        rows = np.unique(shown.stimuli, return_index=True)[1]  # one trial of each stimulus
-        rows = np.sort(np.random.default_rng(self._seed).permutation(rows)[:_N_CALIBRATING])
-        if len(rows) < _FEWEST_CALIBRATING:
+        rng = np.random.default_rng(self._seed)
+        split = validation_split(shown.labels, groups=shown.stimuli, random_state=self._seed)
+        train, valid = (np.sort(rng.permutation(rows)[:_MOST_CALIBRATING]) for rows in split)
+        if len(set(shown.stimuli[train])) < _FEWEST_CALIBRATING or not len(valid):
             return 1.0
-        labels = shown.labels[rows]
-        train, valid = validation_split(labels, groups=labels.stimulus, random_state=self._seed)
-        X = signals.read(rows).reshape(len(rows), *self._input.layout.shape)
-        images = shown.images.take(shown.index[rows])
-        library, tested = images.take(train).distinct()[0], images.take(valid)
-        identifier = clone(self.identifier_).fit(X[train], images.take(train))
-        pixels = (part.stack((8, 8), 3).reshape(len(part), -1) for part in (library, tested))
-        return choose_temperature(identifier.decision_function(X[valid]), *pixels)
+        X, X_valid = (
+            signals.read(r).reshape(-1, *self._input.layout.shape) for r in (train, valid)
+        )
+        y, y_valid = (shown.images.take(shown.index[rows]) for rows in (train, valid))
+        scores = clone(self.identifier_).fit(X, y, shown.stimuli[train]).decision_function(X_valid)
+        thumbnails = (images.stack((8, 8), 3) for images in (y.distinct()[0], y_valid))
+        return choose_temperature(scores, *(stack.reshape(len(stack), -1) for stack in thumbnails))
 
     def _encode_library(self, images: Images, shown: Shown) -> np.ndarray:
         expected = np.empty((len(images), len(self.identifier_._likelihood.mean)), np.float32)
