@@ -58,7 +58,7 @@ class Scaling:
         gain = Gain.learn(gain_correction, reader, y)
         pooled = as_one_electrode(reader, gain.correct_trials)
         magnitude = usual_magnitude(_readable(reader, np.arange(len(reader))), slice(None))
-        shared = _measure(*pooled, channel_views(reader.shape))[0]
+        shared = _measure(*pooled, channel_views(reader.shape), gain)[0]
         return cls(shared, [], {UNSEEN: magnitude}, gain)._with_subjects(reader)
 
     def extend(self, reader: Reader, y: np.ndarray) -> "Scaling":
@@ -71,7 +71,9 @@ class Scaling:
             rows = np.flatnonzero(reader.subjects == subject)
             batch = self.gain.correct_trials(reader.read(reader.sample(rows)))
             batch = batch.arrange(reader.roster.numbers(subject))
-            own, whitener = _measure(batch.values, batch.present, views_for(reader.shape))
+            own, whitener = _measure(
+                batch.values, batch.present, views_for(reader.shape), self.gain
+            )
             # Some views serve known electrodes alone, so their row 0 is blank.
             tables = {
                 name: np.concatenate([tables.get(name, np.zeros_like(new[:1])), new])
@@ -107,14 +109,18 @@ class Features:
 
     def of_channels(self, view: str) -> np.ndarray:
         """A view that describes each channel on its own, in the batch's order."""
-        return _view(view, self.signals, self.batch.present, self._stored(self.batch), {})
+        return _view(
+            view, self.signals, self.batch.present, self._stored(self.batch), {}, self.scaling.gain
+        )
 
     def of_subject(self, views: tuple[str, ...], numbers: np.ndarray) -> Tables:
         """Views as (trial, electrode, feature), with absent electrodes filled in from others."""
         own = self.batch._replace(values=self.signals).arrange(numbers)
         whiteners, found = self.scaling.whiteners[own.subject], {}
         for view in views:
-            x = _view(view, own.values, own.present, self._stored(own), whiteners)
+            x = _view(
+                view, own.values, own.present, self._stored(own), whiteners, self.scaling.gain
+            )
             found[view] = _impute(x, own.present, whiteners.get(view)).reshape(*x.shape[:2], -1)
         return found
 
@@ -151,7 +157,7 @@ def _readable(reader: Reader, rows: np.ndarray) -> Trials:
 
 
 def _measure(
-    values: np.ndarray, present: np.ndarray, views: tuple[str, ...]
+    values: np.ndarray, present: np.ndarray, views: tuple[str, ...], gain: Gain
 ) -> tuple[Tables, Tables]:
     """The statistics of each channel, and the whiteners of their views."""
     tables, whiteners = {}, {}
@@ -165,7 +171,7 @@ def _measure(
         # Of differences in time, so that the slowest drifts do not decide for all bands.
         whiteners["signals"] = _whitener(np.diff(signals))
     for view in views:
-        features = _view(view, signals, present, statistic, whiteners)
+        features = _view(view, signals, present, statistic, whiteners, gain)
         if whiten:
             whiteners[view] = _whitener(features)
     return tables, whiteners
@@ -178,7 +184,12 @@ def _standardise(values: np.ndarray, present: np.ndarray, statistic: Statistic) 
 
 
 def _view(
-    view: str, signals: np.ndarray, present: np.ndarray, statistic: Statistic, whiteners: Tables
+    view: str,
+    signals: np.ndarray,
+    present: np.ndarray,
+    statistic: Statistic,
+    whiteners: Tables,
+    gain: Gain,
 ) -> np.ndarray:
     """Compute a view of standardised `signals`, and then centre, clamp and scale it."""
 
@@ -194,6 +205,11 @@ def _view(
     else:
         x = _bin(signals)
     x -= own("median", lambda v: np.median(v, axis=0), x)
+    if view.endswith("power") and gain.mode == "trial":
+        # An error in the trial's size shifts all log powers alike, which the model of the noise
+        # cannot express. So the level of the median channel is removed.
+        levels = np.ma.masked_array(x.mean(axis=(2, 3)), ~present)
+        x -= np.ma.filled(np.ma.median(levels, axis=1), 0)[:, None, None, None]
     if view == "damped":
         variance = np.square(x).mean(axis=(2, 3), keepdims=True)
         x /= 1 + variance * own("precision", lambda v: inverse(_typical(v)), variance)
