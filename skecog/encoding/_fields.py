@@ -396,8 +396,8 @@ def _stack(
     site_grams, site_crosses = map(np.array, zip(*by_site, strict=True))
     overall = solve(*pool(site_grams, site_crosses), equal)
     weights = np.zeros(cross.shape, np.float32)
-    for own, moments in zip(members, by_site, strict=True):
-        prior = solve(*moments, overall) if len(own) > 1 else overall
+    for own, site_gram, site_cross in zip(members, site_grams, site_crosses, strict=True):
+        prior = solve(site_gram, site_cross, overall) if len(own) > 1 else overall
         for target in own:
             found = solve(gram[target], cross[target], prior)
             if np.count_nonzero(found) > n_active:
