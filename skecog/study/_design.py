@@ -5,7 +5,6 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -23,7 +22,6 @@ PARTS = ("train", "valid", "test")
 N_GROUPS = 50  # of images, which are resampled whole for every interval and comparison
 
 _FEWEST_IMAGES, _FEWEST_IN_A_FOLD = 20, 4
-_MOST_COPIES = 8  # of one image, as its pixels show them
 _BLOCK_TARGETS = 512
 
 
@@ -185,19 +183,16 @@ def read_design(data: StudyData, layers: list[Layer]) -> Design:
     }
     shown = {layer.name: layer.matrix for layer in layers if layer.matrix is not None}
     coords = labels | {"stimulus": ("trial", data.rows)}
-    describe = partial(
-        Exchangeability.from_trials,
+    if data.images is not None:  # a network's features can hide that two images are copies
+        shown[""] = data.images.stack((32, 32))
+    exchange = Exchangeability.from_trials(
         xr.DataArray(np.zeros((len(trials), 1)), coords, ["trial", "channel"]),
+        shown,
         index=data.rows,
         match_repeats=False,
     )
-    examples = np.unique(data.rows, return_index=True)[1]  # a trial of each stimulus
-    # A network's features can hide that two images are copies, so their pixels are compared too.
-    pixels = {} if data.images is None else {"": data.images.stack((32, 32))}
-    exchange = describe(shown | pixels)
-    if pixels and np.bincount(exchange.units[examples]).max() > _MOST_COPIES:
-        exchange = describe(shown or None)  # a graded series, each image close to the next
     # Images are numbered in the order of the stimuli, whatever the order of the trials.
+    examples = np.unique(data.rows, return_index=True)[1]
     of_stimulus, units = pd.factorize(exchange.units[examples])
     images, first = of_stimulus[data.rows], np.unique(of_stimulus, return_index=True)[1]
     strata, notes = pd.factorize(exchange.strata[units])[0], list(exchange.notes)

@@ -14,7 +14,7 @@ from ..stats import CorrelationNull, Permutations, SignFlips, find_clusters, inv
 from ._design import N_GROUPS, Folds
 from ._predict import Predictions, Responses, RidgeLayer
 
-CLUSTER_THRESHOLD = 1.645  # the statistic's one-sided 5% point
+CLUSTER_THRESHOLD = 1.96  # what the statistic of every model in a cluster exceeds
 N_FLIPPED = 128  # sets of images whose signs are flipped together; more would add little power
 
 _BLOCK_TARGETS = 768

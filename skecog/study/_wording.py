@@ -48,7 +48,7 @@ _CORRECTIONS = {
     "max": "by the maximum statistic",
     "fdr": "by the Benjamini-Hochberg procedure",
     "cluster": "by the largest mass of a cluster of neighbouring frequencies and windows whose "
-    "statistics exceed 1.645",
+    "statistics exceed 1.96",
 }
 
 
