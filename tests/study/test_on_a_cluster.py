@@ -10,6 +10,7 @@ from skecog import run_encoding_study, stimulus_permutation_test_score
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 500))
+RESPONSES, DECOMPOSITIONS = 200 * 5000 * 4, 10**6  # bytes, in float32
 
 
 def study():
@@ -38,7 +39,7 @@ def test_a_cluster_gives_the_local_result(kill_a_worker, analysis, kill):
 
 
 @pytest.mark.parametrize(
-    ("analysis", "size"), [(study, 200 * 5000 * 8), (permutation_test, X.nbytes)]
+    ("analysis", "size"), [(study, RESPONSES + DECOMPOSITIONS), (permutation_test, X.nbytes)]
 )
 def test_the_data_travel_once(cluster, analysis, size):
     cluster.wait_for_workers(2)

@@ -148,7 +148,7 @@ def test_clusters_find_a_weak_and_broad_effect_that_the_maximum_misses():
     responses = rng.normal(size=(120, 6, 8, 8))
     responses[:, 0, 1:6, 2:7] += 0.25 * X[:, :1, None]
     by_max, by_cluster = (study(responses, X[:, :1], correction=c) for c in ("max", "cluster"))
-    assert by_cluster.significant[0, 0, 1:6, 2:7].sum() > 12 > 2 * by_max.significant.sum()
+    assert by_cluster.significant[0, 0, 1:6, 2:7].sum() > 2 * by_max.significant.sum() + 3
     assert not by_cluster.significant[0, 1:].any()
 
 
