@@ -192,6 +192,7 @@ def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--images", type=int, default=4047, help="for a subject that is written")
+    parser.add_argument("--bfloat16", action="store_true", help="for processors that have it")
     options = parser.parse_args()
     folder, stages = options.folder, Stages()
     if not (folder / "images").exists():
@@ -208,7 +209,8 @@ def main() -> bool:
         table = pd.DataFrame(stages).T
         table.loc["whole job"] = table.agg({"s": "sum", "GB": "max", "peer s": "sum"})
         print(table.assign(ratio=table["peer s"] / table["s"]).round(4).to_string(), flush=True)
-        in_bfloat16(paths, responses, stages)
+        if options.bfloat16:
+            in_bfloat16(paths, responses, stages)
     return bool((table["difference"] > 0.02).any())
 
 

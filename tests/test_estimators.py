@@ -190,7 +190,7 @@ def test_in_a_parallel_search_and_a_permutation_test(name):
     search = GridSearchCV(model, {step: [model[0]]}, cv=cv, n_jobs=2, error_score="raise")
     search.fit(X, y, groups=STIMULUS)
     folds = list(cv.split(X, y, STIMULUS))
-    score, null, _ = permutation_test_score(model, X, y, cv=folds, n_permutations=2)
+    score, null, _ = permutation_test_score(model, X, np.asarray(y), cv=folds, n_permutations=2)
     assert score == pytest.approx(search.best_score_, abs=1e-3)
     assert np.isfinite(null).all()
     if is_classifier(model) and name != "WindowAverage":  # the planted wave averages to 0
@@ -266,7 +266,8 @@ def test_an_interrupted_refit_leaves_the_earlier_fit_whole_or_none(name):
             assert_same(output(estimator, X), expected)
 
 
-CHOOSERS = [n for n in ESTIMATORS if n.endswith(("Decoder", "Encoder", "Reconstructor"))]
+# The receptive fields make no folds: they subtract each run's mean, as their own tests check.
+CHOOSERS = [n for n in FROM_TRIALS if n.endswith(("Decoder", "Encoder", "Reconstructor"))]
 
 
 @pytest.mark.parametrize("held_out", ["stimulus", "run"])
@@ -275,8 +276,7 @@ def test_settings_are_chosen_on_whole_stimuli_and_runs(name, held_out, monkeypat
     estimator, X, y = example(name, "labelled")
     labels = {"stimulus": STIMULUS, "run": STIMULUS // 6}
     if held_out == "run":
-        trials = y if name in FROM_IMAGES else X
-        trials.coords["run"] = "trial", labels["run"]
+        X.coords["run"] = "trial", labels["run"]
     made, make = [], _splits._inner_splits
 
     def record(rows, *arguments):

@@ -20,13 +20,13 @@ data = se.datasets.make_visual_ecog(120, 2, grids={"A": GRID, "B": (2, 3)}, rand
 notch = se.NotchFilter(50, n_harmonics=1)
 
 # %%
-# Chapter 2: frequency-specific encoding, with one split of the images.
+# Chapter 2: frequency-specific encoding, with one split of the images and no allowance for runs.
 
 steps = se.BipolarReref(grid=GRID), se.MorletAmplitude(), se.BaselineDB(mode="trial")
 chain = se.Batched(make_pipeline(notch, *steps, se.WindowAverage()))
 result = se.run_encoding_study(
     data.images,
-    chain.fit_transform(data.trials["A"]),
+    chain.fit_transform(data.trials["A"]).drop_vars(["run", "onset"]),
     features=se.CNNFeatures("vgg16", **SMALL_VGG),
     split=(0.6, 0.2, 0.2),
     bands="thesis",
