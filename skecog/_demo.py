@@ -49,16 +49,22 @@ from .trials import stack_subjects
 
 _GRIDS = {"A": (4, 6), "B": (4, 8)}
 _REPEATS = 4
-# The epochs are long, so that even the slowest wavelet stays clear of their ends.
-_EPOCH = {"sfreq": 500, "tmin": -1.25, "duration": 2.5}
 _FREQS = np.geomspace(4, 100, 16)
 
 
 def run_demo(path: Path, n_images: int) -> None:
     """Print each answer, and write the report to `path`."""
     print(f"Simulating two subjects, who see {n_images} images {_REPEATS} times each.", flush=True)
+    # The epochs are long, so that even the slowest wavelet stays clear of their ends.
     data = make_visual_ecog(
-        n_images, _REPEATS, grids=_GRIDS, field_size=0.15, random_state=0, **_EPOCH
+        n_images,
+        _REPEATS,
+        grids=_GRIDS,
+        sfreq=500,
+        tmin=-1.25,
+        duration=2.5,
+        field_size=0.15,
+        random_state=0,
     )
     questions = {
         "Which model explains the responses, and do the bands differ?": _encoding,
@@ -66,7 +72,8 @@ def run_demo(path: Path, n_images: int) -> None:
         "What can be decoded, and when?": _decoding,
         "What did the subject see?": _reconstruction,
     }
-    sections, appendix = [], []
+    sections: list[Section] = []
+    appendix: list[Section] = []
     for number, (question, answer) in enumerate(questions.items(), start=1):
         print(f"\n[{number}/{len(questions)}] {question}", flush=True)
         summary, *details = answer(data)
@@ -117,7 +124,7 @@ def _receptive_fields(data: Bunch) -> list[Section]:
     features = [PixelFeatures(8), CNNFeatures("vgg16", ["conv1_2", "conv3_3"], image_size=64)]
     encoder = ReceptiveFieldEncoder(features)
     encoder.fit(data.images[responses["stimulus"].values], responses)
-    found = encoder.centers_.mean("time").values
+    found = np.mean(np.asarray(encoder.centers_), axis=1)
     planted = np.c_[truth["field_x"], truth["field_y"]][sites]
     distances = np.linalg.norm(found[:, None] - planted, axis=2)
     text = (
@@ -165,9 +172,9 @@ def _reconstruction(data: Bunch) -> list[Section]:
         "thesis network": ImageReconstructor.from_thesis(
             width=8, image_size=32, max_epochs=8, learning_rate=3e-3, random_state=0
         ),
-        "regression": KernelRidgeReconstructor(),
-        "library": BayesianReconstructor(encoder=encoder),
-        "smooth": BayesianReconstructor("smooth", encoder=encoder),
+        "regression": KernelRidgeReconstructor(image_size=32),
+        "library": BayesianReconstructor(encoder=encoder, image_size=32),
+        "smooth": BayesianReconstructor("smooth", encoder=encoder, image_size=32),
     }
     for model in models.values():
         model.fit(X[train], shown[train])

@@ -181,6 +181,8 @@ def test_a_step_keeps_type_labels_and_absent_channels(name):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_in_a_parallel_search_and_a_permutation_test(name):
     estimator, X, y = example(name, "labelled")
+    if name == "BayesianReconstructor":  # permuting single trials puts test images in its library
+        estimator.set_params(allow_test_images=True)
     if name in TRANSFORMERS:
         model = make_pipeline(estimator, se.Flatten(), StandardScaler(), LogisticRegression())
     else:

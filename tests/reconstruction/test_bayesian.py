@@ -78,15 +78,19 @@ def test_a_planted_signal_is_recovered_and_shuffled_data_is_not(prior, priors):
     assert abs(accuracy(IMAGES[TRAIN][::-1]) - 0.5) < 0.17
 
 
-def test_optimised_images_evoke_the_responses_better_than_the_regressions_do():
+# An encoder that has seen only perfect stripes is ill-conditioned, and needs more steps.
+@pytest.mark.parametrize(("grain", "n_steps"), [(0.05, None), (0, 60)])
+def test_optimised_images_evoke_the_responses_better_than_the_regressions_do(grain, n_steps):
     # The response is the energy of stripes, whose phase varies, so it is not linear in any pixel.
     rng, vertical = np.random.default_rng(0), np.arange(80) % 2 == 0
     waves = 0.5 + 0.3 * np.sin(np.arange(16) * 1.5 + rng.uniform(0, 7, (80, 1)))
     images = np.where(vertical[:, None, None], waves[:, None], waves[:, :, None])
     responses = np.c_[vertical, ~vertical] + rng.normal(0, 0.1, (80, 2))
+    images = (images + rng.normal(0, grain, images.shape)).clip(0, 1)
     encoder = make_pipeline(se.GaborFeatures(image_size=16, pool_size=1), se.RidgeEncoder())
 
-    reconstructor = model("smooth", encoder=encoder).fit(responses[:60], images[:60])
+    reconstructor = model("smooth", encoder=encoder, n_steps=n_steps)
+    reconstructor.fit(responses[:60], images[:60])
     made, coarse = (m.predict(responses[60:]) for m in (reconstructor, reconstructor.regression_))
     across, down = (np.diff(made, axis=axis).var(axis=(1, 2)) for axis in (2, 1))
     assert np.array_equal(across > down, vertical[60:])

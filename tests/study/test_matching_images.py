@@ -42,5 +42,9 @@ def test_names_with_two_orders_are_refused_for_an_array():
 def test_a_response_outside_every_band_is_pointed_out(planted):
     with pytest.warns(UserWarning, match="outside the bands"):
         se.run_encoding_study(
-            None, planted.trials, features=planted.features, bands={"alpha": (8, 12)}
+            None,
+            planted.trials,
+            features=planted.features,
+            bands={"alpha": (8, 12)},
+            random_state=0,
         )
