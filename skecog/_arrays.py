@@ -1,6 +1,7 @@
 """Small computations on plain arrays that several packages share."""
 
 import numbers
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,6 +54,13 @@ def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         sums /= counts
     return sums
+
+
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    """Some rows, by position, of an array, a table or a list."""
+    if isinstance(values, list | tuple):
+        return [values[row] for row in rows]
+    return getattr(values, "iloc", values)[rows]
 
 
 def nearest_label(labels: ArrayLike, value: object, name: str) -> int:

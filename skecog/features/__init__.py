@@ -1,6 +1,6 @@
 """Features of images: the activations of networks, and simpler models to compare them with."""
 
-from ._base import ImageFeatures, ImagesLike
+from ._base import ImageFeatures
 from ._cnn import CNNFeatures
 from ._controls import GaborFeatures, PixelFeatures
 from ._differentiable import DifferentiableEncoder, FourierImages
@@ -11,6 +11,5 @@ __all__ = [
     "FourierImages",
     "GaborFeatures",
     "ImageFeatures",
-    "ImagesLike",
     "PixelFeatures",
 ]

@@ -70,12 +70,8 @@ class Axes:
                 f"of shape {self.shape}, has no axes that behave as channels and as space. Pass "
                 "pool_size=None to keep it whole, or choose another layer."
             )
-        if (
-            len(self.shape) == 2
-            and self.channels_last is not None
-            and pool_size > 1
-            and not self.grid
-        ):
+        is_sequence = len(self.shape) == 2 and self.channels_last is not None
+        if is_sequence and pool_size > 1 and not self.grid:
             raise ValueError(
                 f"pool_size={pool_size} needs the place of each token of layer {layer!r} in the "
                 "image, which is not known. Pass pool_size=1 or None, or choose another layer."
@@ -191,11 +187,8 @@ class _Probe:
         if single is None or tensor.numel() != 2 * single.numel():
             return None
         squeezed = len(single) != tensor.ndim  # the module drops the axis of a single image
-        batch = (
-            0
-            if squeezed
-            else [a == b for a, b in zip(tensor.shape, single, strict=True)].index(False)
-        )
+        unchanged = [a == b for a, b in zip(tensor.shape, single, strict=False)]
+        batch = 0 if squeezed else unchanged.index(False)
         if tensor.shape[batch] != 2:  # the images are cut into windows
             return None
         tensor = tensor.movedim(batch, 0)

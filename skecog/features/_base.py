@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import os
 from collections.abc import Sequence
 from typing import Self
 
@@ -17,12 +16,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._device import pick_device
 from .._fitting import whole_fit
 from .._parameters import count
-from ..images import Images, check_paired, read_images
+from ..images import Images, ImagesLike, check_paired, read_images
 from ..trials import trial_coord
 from ._cache import FeatureCache
 from ._extract import Extraction, Extractor, Loader
-
-ImagesLike = ArrayLike | Sequence[object] | os.PathLike[str] | Images
 
 
 class ImageFeatures(TransformerMixin, BaseEstimator):

@@ -14,7 +14,7 @@ import platformdirs
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from skecog._atomic import atomic_path
+from .._atomic import atomic_path
 
 _FORMAT = "features-v1"  # a subfolder of our own, since old files in it get deleted
 _ABANDONED = 3600  # seconds after which a partial file's writer is taken to be dead

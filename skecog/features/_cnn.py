@@ -152,14 +152,10 @@ class CNNFeatures(ImageFeatures):
                 "untrained, pass one that is newly made."
             )
         if isinstance(self.model, str):
-            seed = (
-                None
-                if self.pretrained
-                else check_random_state(self.random_state).randint(2**31 - 1)
-            )
-            named = NamedNetwork(
-                full_name(self.model, self.pretrained), self.weights, seed, settings
-            )
+            name, seed = full_name(self.model, self.pretrained), None
+            if not self.pretrained:
+                seed = check_random_state(self.random_state).randint(2**31 - 1)
+            named = NamedNetwork(name, self.weights, seed, settings)
             return replace(named, weights=named.load().weights)
         if not isinstance(self.model, torch.nn.Module):
             raise ValueError(f"model={self.model!r} must be a timm name or a torch.nn.Module.")

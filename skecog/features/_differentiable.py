@@ -7,13 +7,13 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .._pipelines import all_steps, best_model
 from ._base import ImageFeatures
 
 # In photographs, neighbouring colours vary together, and red and blue somewhat less.
@@ -53,9 +53,9 @@ class DifferentiableEncoder:
     """
 
     def __init__(self, model: BaseEstimator, targets: ArrayLike | None = None) -> None:
-        self.model = getattr(model, "best_estimator_", model)
+        self.model = best_model(model)
         self._targets = None if targets is None else np.atleast_1d(targets)
-        self._features, *steps = _steps(self.model)
+        self._features, *steps = all_steps(model)
         is_pipeline = isinstance(self._features, ImageFeatures)
         if is_pipeline != bool(steps) or not hasattr(self._features, "forward"):
             raise ValueError(
@@ -88,15 +88,6 @@ class DifferentiableEncoder:
         weights, intercept = (part.to(features.device) for part in self._readout)
         self._readout = weights, intercept  # moved only once
         return F.linear(features, weights, intercept).to(pixels.device)
-
-
-def _steps(model: BaseEstimator) -> list[BaseEstimator]:
-    """The estimators of `model` in order, out of any nested pipelines and searches."""
-    model = getattr(model, "best_estimator_", model)
-    if not isinstance(model, Pipeline):
-        return [model]
-    present = (step for _, step in model.steps if step not in (None, "passthrough"))
-    return [inner for step in present for inner in _steps(step)]
 
 
 def _linear_readout(

@@ -55,7 +55,7 @@ class Images:
         if isinstance(self.items, np.ndarray) and size in (None, self.items.shape[1:3]):
             stack = to_unit(self.items, self.value_range)
             return np.ascontiguousarray(with_channels(stack, n_channels or stack.shape[-1]))
-        units = list(thread_map(lambda i: self.read(i, size, n_channels), range(len(self))))
+        units = thread_map(lambda i: self.read(i, size, n_channels), range(len(self)))
         for index, unit in enumerate(units):
             if unit.shape[:2] != units[0].shape[:2]:
                 raise ValueError(
@@ -97,13 +97,12 @@ class Images:
     def verify(self, indices: Iterable[int]) -> None:
         """Refuse a damaged or oversized file among `indices` now, not midway through long work."""
         items = (self.items[index] for index in indices)
-        list(thread_map(verify, (item for item in items if isinstance(item, Path))))
+        thread_map(verify, (item for item in items if isinstance(item, Path)))
 
     def _name(self, index: int) -> str:
         item = self.items[index]
-        return str(item if isinstance(item, Path) else getattr(item, "filename", "")) or (
-            f"image {index}"
-        )
+        file = item if isinstance(item, Path) else getattr(item, "filename", "")
+        return str(file) or f"image {index}"
 
     def _pixels(self, index: int) -> np.ndarray:
         item = self.items[index]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 from sklearn.utils import check_array
 
@@ -13,6 +14,8 @@ from ._decode import check_pixel_count
 from ._folder import list_images
 from ._images import Images, Item
 from ._pixels import ROUNDING, ValueRange, as_size, channels_last, check_values
+
+ImagesLike = ArrayLike | Sequence[object] | os.PathLike[str] | Images
 
 
 def read_images(
@@ -61,7 +64,7 @@ def read_images(
 
 
 def load_images(
-    images: Any,
+    images: ImagesLike,
     image_size: int | tuple[int, int] | None = None,
     *,
     image_shape: Sequence[int] | None = None,

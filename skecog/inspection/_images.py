@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import xarray as xr
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
@@ -16,8 +15,9 @@ from tqdm.auto import trange
 
 from .._arrays import nearest_label
 from .._parameters import count, one_of, within
-from ..features import DifferentiableEncoder, FourierImages, ImagesLike
-from ..images import read_images
+from .._pipelines import all_steps, best_model
+from ..features import DifferentiableEncoder, FourierImages
+from ..images import ImagesLike, read_images
 
 Target = int | tuple[int, ...] | str | Mapping[str, object] | None
 
@@ -66,11 +66,7 @@ def preferred_images(
     """
     count("n_images", n_images)
     model, reader = _model_and_reader(model)
-    shape, value_range = (
-        getattr(reader, "image_shape", None),
-        getattr(reader, "value_range", (0, 1)),
-    )
-    given = read_images(images, image_shape=shape, value_range=value_range)
+    given = read_images(images, image_shape=reader.image_shape, value_range=reader.value_range)
     distinct, index = given.distinct()
     responses = model.predict(distinct)
     predictions = np.asarray(responses).reshape(len(distinct), -1)[:, _locate(target, responses)]
@@ -155,11 +151,8 @@ def optimize_images(
     """
     one_of("basis", basis, ("fourier", "pixels"))
     count("n_steps", n_steps)
-    for name, value in (
-        ("learning_rate", learning_rate),
-        ("jitter", jitter),
-        ("rotation", rotation),
-    ):
+    amounts = {"learning_rate": learning_rate, "jitter": jitter, "rotation": rotation}
+    for name, value in amounts.items():
         within(name, value or 0, 0, ends="[)")
     if np.shape(scale) != (2,) or not 0 < scale[0] <= scale[1]:
         raise ValueError(f"scale={scale!r} must be (least, greatest), both positive.")
@@ -224,10 +217,8 @@ def _transform(
 
 def _model_and_reader(model: BaseEstimator) -> tuple[BaseEstimator, BaseEstimator]:
     """The model out of any search, and the part of it that reads images."""
-    model = reader = getattr(model, "best_estimator_", model)
+    model, reader = best_model(model), all_steps(model)[0]
     check_is_fitted(model)
-    while isinstance(reader, Pipeline):
-        reader = reader[0]
     if not (
         hasattr(reader, "image_size_") and hasattr(reader, "forward") and hasattr(model, "predict")
     ):

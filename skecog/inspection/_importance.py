@@ -14,9 +14,11 @@ from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
+from .._arrays import take_rows
 from .._parameters import count, one_of, positive
+from .._pipelines import best_model
 from ..model_selection import refuse_training_stimuli
-from ..trials import Trials, read_trials, unwrap
+from ..trials import Trials, read_trials, subject_rows, unwrap
 
 Scorer = Callable[[BaseEstimator, ArrayLike, ArrayLike], float]
 
@@ -105,17 +107,18 @@ def importance(
         if over == "channel" or groups is not None:
             raise ValueError(f"width={width!r} is for times and frequencies, without groups.")
     columns = X.columns if isinstance(X, pd.DataFrame) and after is None else None
-    model, X = _advance(getattr(model, "best_estimator_", model), unwrap(X), over, after)
+    model, X = _advance(best_model(model), unwrap(X), over, after)
     scorer, trials, y = check_scoring(model, scoring), read_trials(X), unwrap(y)
     if len(trials) != len(y):
         raise ValueError(f"X has {len(trials)} trials, but y has {len(y)}. Pass one for each.")
-    known = trials.coords["subject"][1] if "subject" in trials.coords else np.zeros(len(trials))
-    subjects, names = pd.factorize(known)
+    subjects = subject_rows(trials.get("subject"), len(trials))
+    if min(map(len, subjects.values())) < 2:
+        raise ValueError("X has a single trial of a subject, which cannot be shuffled. Pass more.")
     rng, results = np.random.default_rng(random_state), []
-    for subject in range(len(names)):
-        rows = np.flatnonzero(subjects == subject)
-        own = _take(trials, rows)
-        targets = _take_targets(y, rows) if len(names) > 1 else y
+    for rows in subjects.values():
+        own = trials.take_trials(rows)
+        own = replace(own, values=own.read())
+        targets = take_rows(y, rows) if len(subjects) > 1 else y
 
         def score(values: np.ndarray, own: Trials = own, targets: ArrayLike = targets) -> float:
             data = own.wrap(values) if columns is None else pd.DataFrame(values, columns=columns)
@@ -132,9 +135,9 @@ def importance(
         bar = tqdm(shuffles, "Shuffling", total, delay=3, disable=hide)
         falls = intact - np.reshape([score(values, anonymous) for values in bar], (-1, n_repeats))
         results.append(parts.label(falls).assign_coords(score=intact))
-    if len(names) > 1:
+    if len(subjects) > 1:
         stack = xr.concat(results, "subject", coords="different", compat="equals", join="outer")
-        return stack.assign_coords(subject=names)
+        return stack.assign_coords(subject=list(subjects))
     return results[0] if trials.layout.labelled else results[0].values
 
 
@@ -160,20 +163,6 @@ def _advance(
 def _find_axis(X: ArrayLike | Trials, over: str) -> str | None:
     dims = (X if isinstance(X, Trials) else read_trials(X)).layout.dims
     return next((dim for dim in _AXES[over] if dim in dims), None)
-
-
-def _take(trials: Trials, rows: np.ndarray) -> Trials:
-    """Some trials, loaded."""
-    if len(rows) < 2:
-        raise ValueError("X has a single trial of a subject, which cannot be shuffled. Pass more.")
-    coords = {name: (dims, values[rows]) for name, (dims, values) in trials.coords.items()}
-    return Trials(trials.read(rows), trials.layout, coords)
-
-
-def _take_targets(y: ArrayLike, rows: np.ndarray) -> ArrayLike:
-    if isinstance(y, list | tuple):  # such as images of different sizes
-        return [y[row] for row in rows]
-    return y[rows] if isinstance(y, xr.DataArray) else np.asarray(y)[rows]
 
 
 def _derangement(n_trials: int, rng: np.random.Generator) -> np.ndarray:
@@ -239,12 +228,8 @@ def _divide(
         codes, names = pd.factorize(labels[present], sort=True)
         name = groups if isinstance(groups, str) else "group"
         indices = [present[codes == code] for code in range(len(names))]
-        return _Parts(
-            axis,
-            indices,
-            xr.DataArray(np.zeros(len(names)), {name: names}, name),
-            np.arange(len(names)),
-        )
+        result = xr.DataArray(np.zeros(len(names)), {name: names}, name)
+        return _Parts(axis, indices, result, np.arange(len(names)))
     if dim == "channel" or (width is None and size <= _MOST_SINGLE_STEPS):
         return _Parts(axis, list(present[:, None]), result, present)
 

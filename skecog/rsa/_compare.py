@@ -163,16 +163,10 @@ def _read_rdms(rdms: ArrayLike | Mapping[str, ArrayLike]) -> xr.DataArray:
 
 def _join_designs(parts: Mapping[str, xr.DataArray]) -> dict[str, np.ndarray]:
     """The design of the trials of all subjects, as far as each one's matrices carry it."""
-    tables = [
-        pd.DataFrame(
-            {
-                key: part.attrs[key]
-                for key in (f"trial_{name}" for name in DESIGN)
-                if key in part.attrs
-            }
-        ).assign(trial_subject=subject)
-        for subject, part in enumerate(parts.values())
-    ]
+    keys, tables = [f"trial_{name}" for name in DESIGN], []
+    for subject, part in enumerate(parts.values()):
+        design = {key: part.attrs[key] for key in keys if key in part.attrs}
+        tables.append(pd.DataFrame(design).assign(trial_subject=subject))
     table = pd.concat(tables, join="inner")
     return {str(key): column.to_numpy() for key, column in table.items()}
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from .._arrays import group_means, group_sums, unit_vectors
 from .._memory import check_memory
 from .._parameters import one_of
-from ..trials import Trials, find_absent, read_trials, stack_subjects
+from ..trials import Trials, find_absent, read_trials, stack_subjects, subject_rows
 
 DESIGN = ("stimulus", "run", "onset", "subject")  # kept as attributes, for the permutation test
 
@@ -82,23 +82,20 @@ def rdm(
     """
     one_of("metric", metric, ("correlation", "euclidean", "crossnobis"))
     trials = read_trials(stack_subjects(X) if isinstance(X, Mapping) else X)
-    ids = _stimulus_ids(trials, stimulus)
+    ids = trials.stimulus_ids(stimulus)
+    if ids is None and "electrode" in trials.coords:
+        raise ValueError("X stacks subjects, so it needs a stimulus coordinate or stimulus=.")
     stimuli, names = pd.factorize(np.arange(len(trials)) if ids is None else ids, sort=True)
-    if stimuli.min() < 0:
-        raise ValueError(
-            f"stimulus is missing in trial {stimuli.argmin()}. Select trials with one."
-        )
-    known = trials.coords["subject"][1] if "subject" in trials.coords else np.zeros(len(trials))
-    subjects, subject_names = pd.factorize(known)
+    subjects = subject_rows(trials.get("subject"), len(trials))
 
-    shape = len(subject_names), *trials.layout.shape[1:], len(names), len(names)
+    shape = len(subjects), *trials.layout.shape[1:], len(names), len(names)
     remedy = "Average over windows or bands first, or pass some of the times."
     check_memory(math.prod(shape) * trials.dtype.itemsize, "The matrices", remedy)
     matrices = np.full(shape, np.nan, trials.dtype)
     neural = trials.neural_mask()
     runs = trials.coords["run"][1] if "run" in trials.coords else np.zeros(len(trials))
-    for subject, out in enumerate(matrices.reshape(len(matrices), -1, *shape[-2:])):
-        rows = np.flatnonzero(subjects == subject)
+    by_subject = matrices.reshape(len(matrices), -1, *shape[-2:])
+    for rows, out in zip(subjects.values(), by_subject, strict=True):
         values, rows, channels = _read_subject(trials, rows, neural, metric)
         seen, codes = np.unique(stimuli[rows], return_inverse=True)
         if metric == "crossnobis":
@@ -115,24 +112,7 @@ def rdm(
     if not trials.layout.labelled:
         return matrices[0]
     labelled = _label(matrices, trials, ids, names).assign_attrs(metric=metric)
-    return labelled.assign_coords(subject=subject_names) if len(matrices) > 1 else labelled[0]
-
-
-def _stimulus_ids(trials: Trials, stimulus: str | ArrayLike | None) -> np.ndarray | None:
-    by_trial = [name for name, (dims, _) in trials.coords.items() if dims == ("trial",)]
-    if stimulus is None:
-        if "stimulus" not in by_trial and "electrode" in trials.coords:
-            raise ValueError("X stacks subjects, so it needs a stimulus coordinate or stimulus=.")
-        return trials.get("stimulus") if "stimulus" in by_trial else None
-    if isinstance(stimulus, str):
-        one_of("stimulus", stimulus, by_trial)
-        return trials.get(stimulus)
-    if np.shape(stimulus) != (len(trials),):
-        raise ValueError(
-            f"stimulus has shape {np.shape(stimulus)}. Give one id for each of the {len(trials)} "
-            "trials."
-        )
-    return np.asarray(stimulus)
+    return labelled.assign_coords(subject=list(subjects)) if len(matrices) > 1 else labelled[0]
 
 
 def _read_subject(
