@@ -30,7 +30,7 @@ from ._subjects import Reader, Roster
 ClassWeight = dict[Any, float] | str | None
 
 
-class Labelled(NamedTuple):
+class LabelledTrials(NamedTuple):
     """Trials to learn from."""
 
     reader: Reader
@@ -61,7 +61,7 @@ class TrainingRecord:
         *,
         by_electrode: bool = True,
         gain_correction: str | None,
-    ) -> tuple["TrainingRecord", Labelled]:
+    ) -> tuple["TrainingRecord", LabelledTrials]:
         """Record the trials. Without `by_electrode`, the roster stays empty."""
         labels = _check_labels(trials, y)
         classes, codes = np.unique(labels, return_inverse=True)
@@ -74,7 +74,7 @@ class TrainingRecord:
             reader = Reader.for_fit(trials, Roster())
         else:
             reader = Reader.for_predict(trials, Roster(), np.float32)
-        data = Labelled(reader, codes, _design(trials, groups))
+        data = LabelledTrials(reader, codes, _design(trials, groups))
         given = trials.layout
         axes = {dim: given.coords[dim] for dim in given.dims[1:] if dim in given.coords}
         record = cls(
@@ -91,7 +91,7 @@ class TrainingRecord:
 
     def extend(
         self, trials: Trials, y: ArrayLike, groups: ArrayLike | None
-    ) -> tuple["TrainingRecord", Labelled]:
+    ) -> tuple["TrainingRecord", LabelledTrials]:
         """Add the trials of new subjects."""
         labels, reader = _check_labels(trials, y), Reader.for_fit(trials, Roster())
         if unknown := set(labels.tolist()) - set(self.classes.tolist()):
@@ -104,7 +104,9 @@ class TrainingRecord:
         reader = Reader.for_fit(trials, self.roster)
         new = asdict(TrainingStimuli.from_trials(trials.wrap(trials.values), labels))
         stimuli = TrainingStimuli(**{k: old + new[k] for k, old in asdict(self.stimuli).items()})
-        data = Labelled(reader, np.searchsorted(self.classes, labels), _design(trials, groups))
+        data = LabelledTrials(
+            reader, np.searchsorted(self.classes, labels), _design(trials, groups)
+        )
         scaling = self.scaling.extend(reader, data.y)
         return replace(self, roster=reader.roster, scaling=scaling, stimuli=stimuli), data
 

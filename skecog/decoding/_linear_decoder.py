@@ -14,7 +14,7 @@ from .._fitting import whole_fit, whole_update
 from .._parameters import count, one_of
 from .._saving import Saveable, State
 from ..model_selection import inner_folds
-from ._base import BaseSetDecoder, ClassWeight, Labelled, TrainingRecord
+from ._base import BaseSetDecoder, ClassWeight, LabelledTrials, TrainingRecord
 from ._empirical_bayes import Linear
 from ._features import VIEWS, Scaling, Tables, channel_views, view_axes, views_for
 from ._gain import GAIN_CORRECTIONS
@@ -228,7 +228,9 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
             )
         return self._label(patterns)
 
-    def _fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None) -> tuple[Labelled, HeldOut]:
+    def _fit(
+        self, X: Any, y: ArrayLike, groups: ArrayLike | None
+    ) -> tuple[LabelledTrials, HeldOut]:
         count("n_splits", self.n_splits, 2)
         one_of("gain_correction", self.gain_correction, GAIN_CORRECTIONS)
         one_of("transfer", self.transfer, TRANSFERS)
@@ -258,7 +260,9 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         self.transfer_weight_ = self._weigh_transfer(data, held_out.log_priors)
         return data, held_out
 
-    def _adapt(self, X: Any, y: ArrayLike, groups: ArrayLike | None) -> tuple[Labelled, HeldOut]:
+    def _adapt(
+        self, X: Any, y: ArrayLike, groups: ArrayLike | None
+    ) -> tuple[LabelledTrials, HeldOut]:
         trials = self._check_trials(X, reset=False)
         self._record, data = self._record.extend(trials, y, groups)
         task, views = self._task(data, self._record), tuple(self._models.temporal)
@@ -268,7 +272,7 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         )
         return data, held_out
 
-    def _task(self, data: Labelled, record: TrainingRecord) -> Task:
+    def _task(self, data: LabelledTrials, record: TrainingRecord) -> Task:
         # Without a seed, NumPy's global generator is left alone all the same.
         seed = np.random.RandomState() if self.random_state is None else self.random_state
         settings: State = {"n_splits": self.n_splits, "stratify": True, "random_state": seed}
@@ -318,7 +322,7 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
             matched[own] = True
         return logits, matched
 
-    def _weigh_transfer(self, data: Labelled, log_priors: np.ndarray) -> float:
+    def _weigh_transfer(self, data: LabelledTrials, log_priors: np.ndarray) -> float:
         """Predict each subject from the others, and find how far that can be trusted."""
         few = sample(np.arange(len(data.y)), _TRANSFER_TRIALS)
         logits, rows = self._transferred_logits(data.reader, few)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn import get_config
@@ -19,11 +18,11 @@ from .._fitting import whole_fit
 from ..model_selection import TrainingStimuli, refuse_training_stimuli
 from ..trials import (
     Layout,
-    Trials,
     check_unit,
     match_channels,
     read_trials,
     stack_subjects,
+    subject_rows,
     trial_coord,
     unwrap,
     usual_magnitude,
@@ -75,7 +74,7 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
     array(['face', 'tool', 'face', 'tool'], dtype='<U4')
     """
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: BaseEstimator) -> None:
         self.estimator = estimator
 
     @whole_fit
@@ -303,17 +302,12 @@ def _subjects(X: Any) -> Iterator[tuple[Any, Any, Any]]:
     if (subjects := trial_coord(X, "subject")) is None:
         yield None, slice(None), X
         return
-    codes, names = pd.factorize(subjects, use_na_sentinel=False)
     stack = read_trials(X) if "electrode" in X.coords else None
-    for code, name in enumerate(names.tolist()):
-        rows = np.flatnonzero(codes == code)
+    for name, rows in subject_rows(subjects, len(X)).items():
         if stack is None:  # and perhaps not numbers, but the paths of images
             yield name, rows, X[rows]
             continue
-        coords = {
-            k: (dims, v.take(rows, dims.index("trial"))) for k, (dims, v) in stack.coords.items()
-        }
-        own = Trials(stack.values[rows], stack.layout, coords).unstacked(f"Subject {name!r} of X")
+        own = stack.take_trials(rows).unstacked(f"Subject {name!r} of X")
         yield name, rows, own.wrap(own.values)
 
 
@@ -322,7 +316,7 @@ def _channels(X: Any) -> Names:
     return tuple(map(str, X["channel"].values)) if named else ()
 
 
-def _group_keys(estimator: Any) -> list[str]:
+def _group_keys(estimator: BaseEstimator) -> list[str]:
     """The keywords under which an estimator's ``fit`` takes groups."""
     if isinstance(estimator, Pipeline):
         keys = [f"{name}__{key}" for name, step in estimator.steps for key in _group_keys(step)]

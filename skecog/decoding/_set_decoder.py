@@ -27,7 +27,7 @@ from ..nn import (
     SetNetwork,
 )
 from . import _format_1
-from ._base import BaseSetDecoder, ClassWeight, Labelled, TrainingRecord
+from ._base import BaseSetDecoder, ClassWeight, LabelledTrials, TrainingRecord
 from ._empirical_bayes import cross_entropy
 from ._gain import GAIN_CORRECTIONS
 from ._linear_decoder import TRANSFERS, LinearSetDecoder
@@ -374,7 +374,7 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         )
 
     def _split(
-        self, data: Labelled, rows: np.ndarray, seed: int, fraction: float | None = None
+        self, data: LabelledTrials, rows: np.ndarray, seed: int, fraction: float | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         if len(rows) < 2:
             return rows, rows[:0]
@@ -387,7 +387,9 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         by_electrode = bool(self.settings_["electrode_embedding"])
         return FrontEnd(self.settings_["front_end"], by_electrode, self._record.scaling)
 
-    def _fit_network(self, data: Labelled, train: np.ndarray, valid: np.ndarray, seed: int) -> None:
+    def _fit_network(
+        self, data: LabelledTrials, train: np.ndarray, valid: np.ndarray, seed: int
+    ) -> None:
         reader, halve_after = data.reader, self.halve_after
         feed = Feed(self._front_end(), reader, data.y, self.channel_dropout)
         self._input_shape, self._n_embedded = feed.shape[1:], reader.roster.n_electrodes
@@ -415,7 +417,9 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         shape = self.width, len(self.classes_), self.channel_mixing, self.pooling, self._n_embedded
         return SetNetwork(front_end, *shape)
 
-    def _weigh(self, data: Labelled, held_out: HeldOut, rows: np.ndarray) -> tuple[float, float]:
+    def _weigh(
+        self, data: LabelledTrials, held_out: HeldOut, rows: np.ndarray
+    ) -> tuple[float, float]:
         """The weights v and w, from trials that neither the linear models nor the network saw."""
         both = np.dstack([held_out.logits, self._network_logits(data.reader, rows)])[rows]
         log_priors, y = held_out.log_priors[rows], data.y[rows]

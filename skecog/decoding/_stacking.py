@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from .._parallel import thread_map
+from ..model_selection import Split
 from ._empirical_bayes import (
     Linear,
     cross_entropy,
@@ -23,7 +24,6 @@ from ._empirical_bayes import (
 from ._features import Scaling, Tables, channel_views
 from ._subjects import SHARED, Montage, Reader, Roster, batches, sample, scratch
 
-Split = tuple[np.ndarray, np.ndarray]
 Temporal = tuple[np.ndarray, np.ndarray]  # covariances over features: of noise, and of both priors
 ByView = dict[str, Linear]
 

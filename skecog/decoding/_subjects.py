@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from ..trials import Trials, find_absent, match_names
+from ..trials import Trials, find_absent, match_names, sample_rows
 
 SHARED = 0  # the number of every electrode that the decoder has not seen
 UNSEEN = -1  # the number of every subject that it has not seen
@@ -328,7 +328,7 @@ def batches(rows: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
 
 def sample(rows: np.ndarray, size: int) -> np.ndarray:
     """At most `size` of `rows`, the same on every call."""
-    return np.sort(np.random.default_rng(0).permutation(rows)[:size])
+    return rows[sample_rows(len(rows), size)]
 
 
 def scratch(shape: tuple[int, ...]) -> np.ndarray:

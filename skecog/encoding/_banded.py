@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from .._parameters import count
 from ._ridge import CrossValidation, LinearEncoder, as_table
-from ._solver import Folds, LinearModel, RidgeSolver, column_squares, feature_scale, repeats_differ
+from ._solver import LinearModel, RidgeSolver, Splits, column_squares, feature_scale, repeats_differ
 
-Bands = int | Sequence[int | slice | ArrayLike] | Mapping[Hashable, int | slice | ArrayLike]
+ColumnGroups = int | Sequence[int | slice | ArrayLike] | Mapping[Hashable, int | slice | ArrayLike]
 
 
 class BandedRidgeEncoder(LinearEncoder):
@@ -73,7 +73,7 @@ class BandedRidgeEncoder(LinearEncoder):
 
     def __init__(
         self,
-        bands: Bands,
+        bands: ColumnGroups,
         alphas: ArrayLike | None = None,
         *,
         n_iter: int = 30,
@@ -98,7 +98,7 @@ class BandedRidgeEncoder(LinearEncoder):
         Y: np.ndarray,
         stimuli: np.ndarray,
         runs: np.ndarray | None,
-        cv: str | int | Folds | None,
+        cv: str | int | Splits | None,
     ) -> LinearModel:
         count("n_iter", self.n_iter)
         self.bands_ = _read_bands(self.bands, X.shape[1])

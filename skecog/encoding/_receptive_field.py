@@ -21,7 +21,7 @@ from .._fitting import whole_fit
 from .._parallel import thread_map
 from .._parameters import count
 from ..features import CNNFeatures, ImageFeatures, PixelFeatures
-from ..images import Images, paired, read_images
+from ..images import Images, ImagesLike, paired, read_images
 from ..model_selection import repeat_groups
 from ..trials import Coords, trial_coord
 from ._fields import RESOLUTION, Grid, field_centers, fit_fields
@@ -30,8 +30,6 @@ from ._solver import Decomposition
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from ..features._base import ImagesLike
 
 _DEFAULT_MAPS = [  # the network, its layers, and their cells a side
     ("vgg16", ["conv1_2", "conv2_2"], 14),
@@ -165,7 +163,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
         self.verbose = verbose
 
     @whole_fit
-    def fit(self, X: "ImagesLike", y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: ImagesLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn each target's field and layers, and fit.
 
         Parameters
@@ -230,7 +228,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
         self.layer_weights_ = self._describe(fit.layers, layer=self.layers_)
         return self
 
-    def predict(self, X: "ImagesLike") -> Any:
+    def predict(self, X: ImagesLike) -> Any:
         """Predict the responses.
 
         Parameters
@@ -261,7 +259,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
             }
         return self._label(predicted[index], coords)
 
-    def score(self, X: "ImagesLike", y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: ImagesLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean over targets of R^2. New trials of training stimuli are refused.
 
         Parameters
@@ -330,7 +328,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
             "value_range": features.value_range if as_default else self.value_range,
         }
 
-    def _read(self, X: "ImagesLike", reset: bool) -> Images:
+    def _read(self, X: ImagesLike, reset: bool) -> Images:
         images = read_images(X, **self._reading)
         if images is not X and images.row_shape is not None and len(images.row_shape) < 2:
             if not images.row_shape:

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._fitting import whole_fit
 from ..model_selection import RunKFold, TrainingStimuli, refuse_training_stimuli, repeat_groups
 from ..trials import Coords, FittedInput, Trials, find_absent, read_trials, trial_coord
-from ._solver import Folds, LinearModel, RidgeSolver
+from ._solver import LinearModel, RidgeSolver, Splits
 
 CrossValidation: TypeAlias = (
     str | int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
@@ -123,7 +123,7 @@ class LinearEncoder(BaseEncoder):
         Y: np.ndarray,
         stimuli: np.ndarray,
         runs: np.ndarray | None,
-        cv: str | int | Folds | None,
+        cv: str | int | Splits | None,
     ) -> LinearModel:
         """Fit 2-D arrays, and set the subclass's own attributes."""
         raise NotImplementedError
@@ -211,7 +211,7 @@ class RidgeEncoder(LinearEncoder):
     """Ridge regression from features to responses, with a penalty for each target.
 
     For each target, it minimises ``|y - X w - b|^2 + alpha |w|^2`` exactly. One eigendecomposition
-    serves all targets and penalties. The repeats of a stimulus are never parted in choosing
+    serves all targets and penalties. The repeats of a stimulus stay together in choosing
     `alpha`. The work is done in the type of `X`: float32 is twice as fast.
 
     Parameters
@@ -280,7 +280,7 @@ class RidgeEncoder(LinearEncoder):
         Y: np.ndarray,
         stimuli: np.ndarray,
         runs: np.ndarray | None,
-        cv: str | int | Folds | None,
+        cv: str | int | Splits | None,
     ) -> LinearModel:
         solver = RidgeSolver(
             X,

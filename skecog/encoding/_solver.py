@@ -14,9 +14,10 @@ from scipy import sparse
 
 from .._device import Array, beside, namespace, to_device, to_numpy
 from .._parallel import blas_threads, n_threads, thread_map
-from ..model_selection import inner_folds, repeat_groups
+from .._parameters import positive_values
+from ..model_selection import Split, inner_folds, repeat_groups
 
-Folds = Sequence[tuple[np.ndarray, np.ndarray]]
+Splits = Sequence[Split]
 
 _N_FOLDS = 5
 _ALPHAS_PER_DECADE = 4
@@ -109,12 +110,14 @@ class RidgeSolver:
         groups: ArrayLike | None = None,
         runs: ArrayLike | None = None,
         alphas: ArrayLike | None = None,
-        cv: str | int | Folds | None = None,
+        cv: str | int | Splits | None = None,
         standardize: bool = True,
         device: str | None = None,
     ) -> None:
         X = np.asarray(X, np.result_type(X.dtype, np.float32))
-        given = None if alphas is None else _check_alphas(alphas)
+        given = None
+        if alphas is not None:  # largest first, so that a tie goes to the simpler model
+            given = np.unique(positive_values("alphas", alphas))[::-1].copy()
         stimuli = repeat_groups(X, groups=groups)
         merge = not repeats_differ(X, stimuli, standardize)
         self.cv = _choose_cv(cv, stimuli, runs, merge)
@@ -482,8 +485,8 @@ class _Fold:
 
 
 def _choose_cv(
-    cv: str | int | Folds | None, stimuli: np.ndarray, runs: ArrayLike | None, merged: bool
-) -> str | Folds:
+    cv: str | int | Splits | None, stimuli: np.ndarray, runs: ArrayLike | None, merged: bool
+) -> str | Splits:
     """Turn the parameter `cv` into ``"gcv"``, ``"loo"`` or folds."""
     n_stimuli = stimuli.max() + 1
     if isinstance(cv, int | np.integer):
@@ -509,14 +512,6 @@ def _choose_cv(
     if not merged and n_stimuli > 1:
         return inner_folds(stimuli, groups=stimuli, n_splits=_N_FOLDS)
     return cv or "gcv"
-
-
-def _check_alphas(alphas: ArrayLike) -> np.ndarray:
-    """Penalties as floats, largest first, so that a tie goes to the simpler model."""
-    values = np.asarray(alphas, float)
-    if values.ndim > 1 or not values.size or not (np.isfinite(values) & (values > 0)).all():
-        raise ValueError(f"alphas={alphas!r} must be one or more positive numbers, or None.")
-    return np.unique(values)[::-1].copy()
 
 
 def _default_alphas(whole: Decomposition) -> np.ndarray:

@@ -3,11 +3,12 @@
 from ._exchange import Exchangeability
 from ._permutation import stimulus_permutation_test_score
 from ._repeats import TrainingStimuli, refuse_training_stimuli, repeat_groups
-from ._splits import RunKFold, StimulusKFold, inner_folds, stimulus_split, validation_split
+from ._splits import RunKFold, Split, StimulusKFold, inner_folds, stimulus_split, validation_split
 
 __all__ = [
     "Exchangeability",
     "RunKFold",
+    "Split",
     "StimulusKFold",
     "TrainingStimuli",
     "inner_folds",

@@ -108,9 +108,9 @@ def channel_kinds(
     return ChannelKinds(kinds, dict(sorted(reasons.items())))
 
 
-def sample_rows(n_trials: int) -> np.ndarray:
+def sample_rows(n_trials: int, size: int = N_SAMPLE_TRIALS) -> np.ndarray:
     """A fixed few of the trials. They are not evenly spaced, as the classes may alternate."""
-    return np.sort(np.random.default_rng(0).permutation(n_trials)[:N_SAMPLE_TRIALS])
+    return np.sort(np.random.default_rng(0).permutation(n_trials)[:size])
 
 
 def _named_like_sensors(names: list[str], types: list[str]) -> list[tuple[str, list[int], bool]]:
