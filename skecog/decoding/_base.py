@@ -21,7 +21,7 @@ from sklearn.utils.validation import (
 
 from .._saving import State
 from ..model_selection import TrainingStimuli, refuse_training_stimuli, repeat_groups
-from ..trials import Coords, Layout, Trials, read_trials, trial_coord
+from ..trials import Coords, Layout, Trials, TrialsLike, read_trials, trial_coord
 from ._empirical_bayes import log_shares
 from ._features import Scaling
 from ._gain import Gain
@@ -139,7 +139,7 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
         """How a change of gain is undone: ``"trial"``, ``"batch"``, or ``None`` for not at all."""
         return self._record.scaling.gain.mode
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TrialsLike) -> np.ndarray:
         """Each class's probability.
 
         Parameters
@@ -159,7 +159,7 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
             log_weights = np.log(self._record.class_weight)
         return scipy.special.softmax(self._logits(reader) + log_weights, axis=1)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TrialsLike) -> np.ndarray:
         """The most probable class of each trial.
 
         Parameters
@@ -175,7 +175,7 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: TrialsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy. New trials of the stimuli that were trained on are refused.
 
         Parameters
@@ -195,7 +195,7 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
         with refuse_training_stimuli():
             return super().score(X, y, sample_weight)
 
-    def _check_trials(self, X: Any, *, reset: bool) -> Trials:
+    def _check_trials(self, X: TrialsLike, *, reset: bool) -> Trials:
         """Read `X`. Unless this is a new fit, its axes must be those of the last one."""
         if not reset:
             check_is_fitted(self)
@@ -211,7 +211,7 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return trials
 
-    def _reader(self, X: Any) -> Reader:
+    def _reader(self, X: TrialsLike) -> Reader:
         reader = Reader.for_predict(self._check_trials(X, reset=False), self._record.roster)
         self._record.scaling.check_unit(reader, type(self).__name__)
         return self._record.scaling.gain.correct_batch(reader)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,7 @@ from .._fitting import whole_fit, whole_update
 from .._parameters import count, one_of
 from .._saving import Saveable, State
 from ..model_selection import inner_folds
+from ..trials import TrialsLike
 from ._base import BaseSetDecoder, ClassWeight, LabelledTrials, TrainingRecord
 from ._empirical_bayes import Linear
 from ._features import VIEWS, Scaling, Tables, channel_views, view_axes, views_for
@@ -156,7 +157,7 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         self.random_state = random_state
 
     @whole_fit
-    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: TrialsLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train on labelled trials.
 
         Parameters
@@ -177,7 +178,7 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         return self
 
     @whole_update
-    def adapt(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def adapt(self, X: TrialsLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn new subjects from a few labelled trials, without the earlier data.
 
         The new electrodes get a model under the prior that the earlier subjects taught.
@@ -229,7 +230,7 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         return self._label(patterns)
 
     def _fit(
-        self, X: Any, y: ArrayLike, groups: ArrayLike | None
+        self, X: TrialsLike, y: ArrayLike, groups: ArrayLike | None
     ) -> tuple[LabelledTrials, HeldOut]:
         count("n_splits", self.n_splits, 2)
         one_of("gain_correction", self.gain_correction, GAIN_CORRECTIONS)
@@ -261,7 +262,7 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         return data, held_out
 
     def _adapt(
-        self, X: Any, y: ArrayLike, groups: ArrayLike | None
+        self, X: TrialsLike, y: ArrayLike, groups: ArrayLike | None
     ) -> tuple[LabelledTrials, HeldOut]:
         trials = self._check_trials(X, reset=False)
         self._record, data = self._record.extend(trials, y, groups)

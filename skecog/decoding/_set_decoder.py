@@ -26,6 +26,7 @@ from ..nn import (
     Rows,
     SetNetwork,
 )
+from ..trials import TrialsLike
 from . import _format_1
 from ._base import BaseSetDecoder, ClassWeight, LabelledTrials, TrainingRecord
 from ._empirical_bayes import cross_entropy
@@ -226,7 +227,7 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         return cls(**(_THESIS | overrides))
 
     @whole_fit
-    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: TrialsLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train on labelled trials.
 
         Parameters
@@ -270,7 +271,7 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         return self
 
     @whole_update
-    def adapt(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def adapt(self, X: TrialsLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn new subjects from a few labelled trials, without the earlier data.
 
         The new electrodes get a linear model under the prior that the earlier subjects taught.
@@ -304,7 +305,7 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         self._blend = self._blend | dict.fromkeys(data.reader.by_subject(), (1.0, 0.0)) | blends
         return self
 
-    def attention_map(self, X: Any) -> np.ndarray | xr.DataArray:
+    def attention_map(self, X: TrialsLike) -> np.ndarray | xr.DataArray:
         """How much each channel attends to each other one, averaged over the heads.
 
         Parameters

@@ -7,9 +7,9 @@ import xarray as xr
 from sklearn.base import BaseEstimator
 
 from .._arrays import pearson
+from .._pipelines import last_step
 from ..model_selection import TrainingStimuli, refuse_training_stimuli
 from ..trials import Trials, find_absent, read_trials
-from ._image_pairs import last_step
 
 
 def pearson_r(y_true: Any, y_pred: Any) -> Any:
@@ -40,12 +40,11 @@ def pearson_r(y_true: Any, y_pred: Any) -> Any:
             f"y_true has the shape {true.values.shape} and y_pred {predicted.values.shape}. "
             "Predict the same trials and targets."
         )
-    a, b = _load(true, "y_true"), _load(predicted, "y_pred")
-    absent = a[1] | b[1]
-    r = pearson(a[0], b[0])
+    (a, a_absent), (b, b_absent) = _load(true, "y_true"), _load(predicted, "y_pred")
+    r, absent = pearson(a, b), a_absent | b_absent
     for channel in np.flatnonzero(absent.any(axis=0)):
         present = ~absent[:, channel]
-        r[channel] = pearson(a[0][present, channel], b[0][present, channel]) if present.any() else 0
+        r[channel] = pearson(a[present, channel], b[present, channel]) if present.any() else 0
     layout = true.layout if true.layout.labelled else predicted.layout
     r = r.reshape(layout.shape)
     if not (layout.labelled and layout.dims):

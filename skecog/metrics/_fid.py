@@ -1,18 +1,17 @@
 """The Fréchet Inception distance."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from ._image_pairs import ImageShape, ValueRange, read_pairs
+from ..images import ImagesLike, ValueRange
+from ._image_pairs import ImageShape, read_pairs
 
 INCEPTION = "inception_v3.tv_in1k"
 
 
 def fid(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ImagesLike,
+    y_pred: ImagesLike,
     *,
     features: BaseEstimator | None = None,
     image_shape: ImageShape = None,
@@ -50,7 +49,7 @@ def fid(
     >>> round(fid(images, images + 0.5, features=FunctionTransformer()), 4)
     1.0
     """
-    from skecog.features import CNNFeatures  # loads torch
+    from ..features import CNNFeatures  # loads torch
 
     shown, made = (s.astype(float) for s in read_pairs(y_true, y_pred, image_shape, value_range))
     if len(made) < 2:

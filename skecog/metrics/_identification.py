@@ -1,25 +1,24 @@
 """Whether a reconstruction is more like its own image than like the others."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import gen_batches
 
-from skecog._arrays import unit_vectors
-from skecog._parameters import count
-from skecog.images import Images
-
-from ._image_pairs import ImageShape, ValueRange, read_pairs
+from .._arrays import unit_vectors
+from .._parameters import count
+from ..images import Images, ImagesLike, ValueRange
+from ._image_pairs import ImageShape, read_pairs
 
 _TIE = 1e-12  # scores within this share of a row's largest are equal but for rounding
 _ROWS_AT_ONCE = 256  # so that memory does not grow with the square of the images
 
 
 def pairwise_identification(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ImagesLike,
+    y_pred: ImagesLike,
     *,
     features: BaseEstimator | None = None,
     image_shape: ImageShape = None,
@@ -58,8 +57,8 @@ def pairwise_identification(
 
 
 def top_k_retrieval(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ImagesLike,
+    y_pred: ImagesLike,
     k: int = 1,
     *,
     features: BaseEstimator | None = None,

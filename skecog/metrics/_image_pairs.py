@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
-from skecog.images import read_images
+from .._pipelines import last_input, last_step
+from ..images import ImagesLike, ValueRange, read_images
 
 ImageShape = Sequence[int] | None
-ValueRange = tuple[float, float] | None
 
 # A linear model overshoots black and white, but values ten ranges out are on another scale.
 _OVERSHOOT = 10
 
 
 def read_pairs(
-    y_true: Any, y_pred: Any, image_shape: ImageShape, value_range: ValueRange
+    y_true: ImagesLike, y_pred: ImagesLike, image_shape: ImageShape, value_range: ValueRange
 ) -> tuple[np.ndarray, np.ndarray]:
     """The images shown and their reconstructions, both (n, H, W, C) at the latter's size.
 
@@ -68,20 +67,6 @@ def read_reconstructions(
     return read_images(
         drawn, image_shape=image_shape, value_range=value_range, overshoot=_OVERSHOOT
     ).stack()
-
-
-def last_step(model: Any) -> Any:
-    """The final estimator within any searches and pipelines."""
-    model = getattr(model, "best_estimator_", model)
-    return last_step(model[-1]) if isinstance(model, Pipeline) else model
-
-
-def last_input(model: Any, X: Any) -> Any:
-    """`X` as it reaches the `last_step` of `model`."""
-    model = getattr(model, "best_estimator_", model)
-    if not isinstance(model, Pipeline):
-        return X
-    return last_input(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
 
 
 def check_library(model: Any, X: Any, y: Any) -> None:

@@ -1,15 +1,14 @@
 """How close each reconstruction is to the image that was shown."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from skecog._arrays import pearson
-from skecog._parallel import even_blocks
-
-from ._image_pairs import ImageShape, ValueRange, read_pairs
+from .._arrays import pearson
+from .._parallel import even_blocks
+from ..images import ImagesLike, ValueRange
+from ._image_pairs import ImageShape, read_pairs
 
 SSIM_WINDOW = 11
 
@@ -17,8 +16,8 @@ _SSIM_SIGMA, _SSIM_C1, _SSIM_C2 = 1.5, 0.01**2, 0.03**2
 
 
 def psnr(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ImagesLike,
+    y_pred: ImagesLike,
     *,
     average: bool = True,
     image_shape: ImageShape = None,
@@ -55,8 +54,8 @@ def psnr(
 
 
 def ssim(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ImagesLike,
+    y_pred: ImagesLike,
     *,
     average: bool = True,
     image_shape: ImageShape = None,
@@ -98,8 +97,8 @@ def ssim(
 
 
 def pixel_correlation(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ImagesLike,
+    y_pred: ImagesLike,
     *,
     average: bool = True,
     image_shape: ImageShape = None,

@@ -13,11 +13,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 
-from skecog._parameters import count
-from skecog.images import paired, read_images
-from skecog.model_selection import refuse_training_stimuli, repeat_groups, validation_split
-from skecog.trials import FittedInput, find_absent, read_trials, trial_coord
-
+from .._parameters import count, one_of
+from .._pipelines import last_step
+from ..images import ImagesLike, ValueRange, paired, read_images
+from ..model_selection import refuse_training_stimuli, repeat_groups, validation_split
+from ..trials import FittedInput, TrialsLike, find_absent, read_trials, trial_coord
 from ._fid import fid as _fid
 from ._identification import (
     find_candidates,
@@ -27,9 +27,7 @@ from ._identification import (
 )
 from ._image_pairs import (
     ImageShape,
-    ValueRange,
     check_library,
-    last_step,
     read_pairs,
     read_reconstructions,
 )
@@ -78,17 +76,16 @@ def image_scorer(metric: str = "pixel_correlation", **settings: Any) -> Callable
     >>> scorer(LinearRegression().fit(rows, rows), rows, rows)
     1.0
     """
-    if metric not in _METRICS:
-        raise ValueError(f"metric={metric!r} is unknown. Pass one of {list(_METRICS)}.")
+    one_of("metric", metric, _METRICS)
     return partial(_score, metric, settings)
 
 
 def reconstruction_table(
     models: Mapping[str, Any],
-    X_train: Any,
-    y_train: Any,
-    X_test: Any,
-    y_test: Any,
+    X_train: TrialsLike,
+    y_train: ImagesLike,
+    X_test: TrialsLike,
+    y_test: ImagesLike,
     *,
     network: str | BaseEstimator | None = "auto",
     features: BaseEstimator | None = None,
@@ -231,7 +228,7 @@ def _scorer_of_pairings(
 
 def _choose_judge(network: str | BaseEstimator, used: set[str]) -> Any:
     """Unfitted `CNNFeatures` of a network that is not among those `used`."""
-    from skecog.features import CNNFeatures  # loads torch
+    from ..features import CNNFeatures  # loads torch
 
     if network == "auto":
         free = (name for family, name in _JUDGES.items() if not any(family in u for u in used))
@@ -284,7 +281,7 @@ def _score(metric: str, settings: dict[str, Any], estimator: Any, X: Any, y: Any
     return float(_METRICS[metric](shown, _reconstruct(estimator, X, shown, form), **settings))
 
 
-def _ridge_to_pixels(X_train: Any, images: np.ndarray, X_test: Any) -> np.ndarray:
+def _ridge_to_pixels(X_train: TrialsLike, images: np.ndarray, X_test: TrialsLike) -> np.ndarray:
     fitted = FittedInput.learn(read_trials(X_train, name="X_train").unstacked(), "X_train")
 
     def read(X: Any, name: str) -> np.ndarray:

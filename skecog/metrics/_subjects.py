@@ -8,7 +8,7 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.validation import check_consistent_length
 
 from ..model_selection import refuse_training_stimuli
-from ..trials import trial_coord, unwrap
+from ..trials import subject_rows, trial_coord, unwrap
 
 
 def subject_scores(estimator: Any, X: Any, y: Any, *, scoring: Any = None) -> pd.Series:
@@ -43,7 +43,7 @@ def subject_scores(estimator: Any, X: Any, y: Any, *, scoring: Any = None) -> pd
         raise ValueError("X has no subject coordinate. Use stack_subjects, or as_trials(subject=).")
     y = y if hasattr(y, "dims") else np.asarray(y)
     check_consistent_length(X, y)
-    scorer, names = check_scoring(estimator, scoring), pd.unique(subjects)
+    scorer, by_subject = check_scoring(estimator, scoring), subject_rows(subjects, len(X))
     with refuse_training_stimuli():
-        scores = [scorer(estimator, X[subjects == name], y[subjects == name]) for name in names]
-    return pd.Series(scores, pd.Index(names, name="subject"), name="score")
+        scores = {name: scorer(estimator, X[rows], y[rows]) for name, rows in by_subject.items()}
+    return pd.Series(scores, name="score").rename_axis("subject")

@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from sklearn.utils import check_random_state
 
-from skecog._parameters import count
-from skecog.images import Images, paired, read_images
-from skecog.metrics import read_reconstructions
-from skecog.metrics._image_pairs import check_library, last_input, last_step
-from skecog.trials import trial_coord
-
+from .._parameters import count
+from ..images import Images, paired, read_images
+from ..metrics import read_reconstructions
+from ..metrics._image_pairs import check_library, last_input, last_step
+from ..trials import trial_coord
 from ._tiles import draw_tiles
 
 Seed = int | np.random.RandomState | None

@@ -26,6 +26,7 @@ from ..trials import (
     Coords,
     Layout,
     Trials,
+    TrialsLike,
     column_names,
     find_absent,
     match_channels,
@@ -282,7 +283,7 @@ class Step(TransformerMixin, BaseEstimator):
         return self._columns == "channel"
 
     @whole_fit
-    def fit(self, X: Any, y: object = None) -> Self:
+    def fit(self, X: TrialsLike, y: object = None) -> Self:
         """Check the parameters against `X`, and learn what the step needs from it.
 
         Parameters
@@ -302,7 +303,7 @@ class Step(TransformerMixin, BaseEstimator):
         stream.measure(lambda values: np.zeros(len(values)), ())  # so that fit, too, refuses NaN
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TrialsLike) -> Any:
         """Apply the step.
 
         Parameters
@@ -319,7 +320,7 @@ class Step(TransformerMixin, BaseEstimator):
         return self._finish(self._extend(self._open(X, reset=False)))
 
     @whole_fit
-    def fit_transform(self, X: Any, y: object = None) -> Any:
+    def fit_transform(self, X: TrialsLike, y: object = None) -> Any:
         """Fit and apply the step.
 
         Parameters
@@ -359,7 +360,7 @@ class Step(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _open(self, X: Any, reset: bool) -> Stream:
+    def _open(self, X: TrialsLike, reset: bool) -> Stream:
         """Read `X`. The columns of a table are checked as scikit-learn checks them."""
         trials = read_trials(X, columns=self._columns)
         table = not trials.layout.labelled and hasattr(X, "columns")

@@ -11,13 +11,21 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skecog._saving import State
-from skecog.images import Images, as_size, paired, read_images
-from skecog.model_selection import TrainingStimuli, refuse_training_stimuli, repeat_groups
-from skecog.trials import FittedInput, Layout, Trials, find_absent, read_trials, trial_coord, unwrap
+from .._saving import State
+from ..images import Images, ImagesLike, ValueRange, as_size, paired, read_images
+from ..model_selection import TrainingStimuli, refuse_training_stimuli, repeat_groups
+from ..trials import (
+    FittedInput,
+    Layout,
+    Trials,
+    TrialsLike,
+    find_absent,
+    read_trials,
+    trial_coord,
+    unwrap,
+)
 
 ImageSize = int | tuple[int, int] | None
-ValueRange = tuple[float, float] | None
 Seed = int | np.random.RandomState | None
 
 _VALUES_AT_ONCE = 2**22
@@ -146,7 +154,7 @@ class ImageModel(BaseEstimator):
     value_range: ValueRange
 
     def _read_training(
-        self, X: Any, y: Any, groups: ArrayLike | None
+        self, X: TrialsLike, y: ImagesLike, groups: ArrayLike | None
     ) -> tuple[Signals, Images, Shown]:
         """Read the arguments of ``fit``, and record what later input has to be like."""
         X = unwrap(X)
@@ -158,7 +166,7 @@ class ImageModel(BaseEstimator):
         signals, images = Signals(trials, self._input.used), self._read_shown(X, y, len(trials))
         return signals, images, Shown.of(images, signals, groups)
 
-    def _read_signals(self, X: Any) -> Signals:
+    def _read_signals(self, X: TrialsLike) -> Signals:
         """Read trials after ``fit``, with their channels in its order."""
         check_is_fitted(self)
         X = unwrap(X)
@@ -169,7 +177,7 @@ class ImageModel(BaseEstimator):
         self.training_stimuli_.check(X)
         return Signals(trials, channels)
 
-    def _read_shown(self, X: Any, y: Any, n_trials: int) -> Images:
+    def _read_shown(self, X: TrialsLike, y: ImagesLike, n_trials: int) -> Images:
         """The image of each trial of `X`."""
         if y is None:
             raise ValueError(
@@ -194,7 +202,7 @@ class ImageModel(BaseEstimator):
                 form[name] = value
         return form
 
-    def _check_width(self, X: Any, trials: Trials, reset: bool) -> None:
+    def _check_width(self, X: TrialsLike, trials: Trials, reset: bool) -> None:
         plain = trials.values if isinstance(X, xr.DataArray) else X
         validate_data(self, plain, reset=reset, skip_check_array=True)
 
@@ -215,7 +223,7 @@ class Reconstructor(RegressorMixin, ImageModel):
         """The images (n, H, W, C) at the size of predictions."""
         raise NotImplementedError
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TrialsLike) -> np.ndarray:
         """Reconstruct the images.
 
         Parameters
@@ -231,7 +239,7 @@ class Reconstructor(RegressorMixin, ImageModel):
         made = self._draw(self._read_signals(X))
         return self.image_format_.lay_out(made)
 
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: TrialsLike, y: ImagesLike, sample_weight: ArrayLike | None = None) -> float:
         """1 - SSE / (SSE of the mean training image), so that always drawing that scores 0.
 
         Parameters

@@ -19,16 +19,15 @@ from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from skecog._device import pick_device
-from skecog._fitting import whole_fit
-from skecog._parameters import count, within
-from skecog.encoding import ReceptiveFieldEncoder
-from skecog.features import CNNFeatures, DifferentiableEncoder
-from skecog.images import Images, list_images, read_images
-from skecog.model_selection import refuse_training_stimuli, validation_split
-from skecog.trials import trial_coord
-
-from ._base import ImageSize, Reconstructor, Seed, Shown, Signals, ValueRange
+from .._device import pick_device
+from .._fitting import whole_fit
+from .._parameters import count, within
+from ..encoding import ReceptiveFieldEncoder
+from ..features import CNNFeatures, DifferentiableEncoder
+from ..images import Images, ImagesLike, ValueRange, list_images, read_images
+from ..model_selection import refuse_training_stimuli, validation_split
+from ..trials import TrialsLike, trial_coord
+from ._base import ImageSize, Reconstructor, Seed, Shown, Signals
 from ._diffusion import Denoiser
 from ._identifier import ImageIdentifier
 from ._kernel_ridge import KernelRidgeReconstructor
@@ -184,7 +183,7 @@ class BayesianReconstructor(Reconstructor):
         self.random_state = random_state
 
     @whole_fit
-    def fit(self, X: Any, y: Any, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: TrialsLike, y: ImagesLike, groups: ArrayLike | None = None) -> Self:
         """Fit the encoder and its noise, and prepare the prior.
 
         Parameters
@@ -225,7 +224,7 @@ class BayesianReconstructor(Reconstructor):
         self._n_steps, self._emphasis = self.n_steps or usual, self.emphasis
         return self
 
-    def sample(self, X: Any, n: int = 4, *, random_state: Seed = None) -> np.ndarray:
+    def sample(self, X: TrialsLike, n: int = 4, *, random_state: Seed = None) -> np.ndarray:
         """Draw several images that fit each trial.
 
         Parameters
@@ -257,7 +256,7 @@ class BayesianReconstructor(Reconstructor):
             made = self._open(np.ravel(chosen))
         return self.image_format_.lay_out(made).reshape(-1, n, *self.image_format_.row_shape)
 
-    def retrieve(self, X: Any, k: int = 5) -> Bunch:
+    def retrieve(self, X: TrialsLike, k: int = 5) -> Bunch:
         """Find the library's best matches for each trial.
 
         Parameters
@@ -294,7 +293,7 @@ class BayesianReconstructor(Reconstructor):
         images = images.reshape(*best.shape, *images.shape[1:])
         return Bunch(indices=best, probabilities=np.concatenate(shares), images=images)
 
-    def check_library(self, X: Any, y: Any) -> None:
+    def check_library(self, X: TrialsLike, y: ImagesLike) -> None:
         """Refuse test images of which the library holds a copy or a near copy.
 
         `score`, and skecog's image scorers, table and displays, call this. Call it yourself before
@@ -323,7 +322,7 @@ class BayesianReconstructor(Reconstructor):
                 f"trials: that of trial {new[held][0]} is its image {positions[held][0]}. {REMEDY}"
             )
 
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: TrialsLike, y: ImagesLike, sample_weight: ArrayLike | None = None) -> float:
         """1 - SSE / (SSE of the mean training image), as for the other reconstructors.
 
         Invented detail counts as error here, so that a telling picture can score below 0. To
@@ -382,7 +381,7 @@ class BayesianReconstructor(Reconstructor):
         features = CNNFeatures("vgg16", _LAYERS, pool_size=7, image_size=64, device=self.device)
         return ReceptiveFieldEncoder(features, verbose=self.verbose)
 
-    def _read_signals(self, X: Any) -> Signals:
+    def _read_signals(self, X: TrialsLike) -> Signals:
         signals, ids = super()._read_signals(X), trial_coord(X, "stimulus")
         if self._library is not None and ids is not None and not self.allow_test_images:
             for stimulus in ids.tolist():

@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from skecog._optional import require
-from skecog.images import as_size
+from .._optional import require
+from ..images import as_size
 
 _VARIANCE_EXPLODING = "ScoreSdeVeScheduler"
 _CONSISTENCY = "CMStochasticIterativeScheduler"
@@ -66,9 +66,8 @@ class Denoiser:
     def to(self, device: str | torch.device) -> Self:
         """Move the networks, frozen and in float32."""
         for network in filter(None, (self._unet, self._autoencoder)):
-            network.to(device, memory_format=torch.channels_last).float().eval().requires_grad_(
-                False
-            )
+            network.to(device, memory_format=torch.channels_last)
+            network.float().eval().requires_grad_(False)
         return self
 
     def encode(self, images: Tensor) -> Tensor:

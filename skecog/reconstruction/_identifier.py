@@ -11,17 +11,17 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import gen_batches
 
-from skecog._arrays import group_sums
-from skecog._fitting import whole_fit
-from skecog._parameters import within
-from skecog.encoding import BandedRidgeEncoder, ReceptiveFieldEncoder, RidgeEncoder, RidgeSolver
-from skecog.features import ImageFeatures
-from skecog.images import Images, read_images
-from skecog.metrics import top_k_accuracy
-from skecog.model_selection import inner_folds, refuse_training_stimuli
-from skecog.trials import Coords, Layout, trial_coord
-
-from ._base import ImageModel, Shown, Signals, ValueRange
+from .._arrays import group_sums
+from .._fitting import whole_fit
+from .._parameters import within
+from .._pipelines import best_model
+from ..encoding import BandedRidgeEncoder, ReceptiveFieldEncoder, RidgeEncoder, RidgeSolver
+from ..features import ImageFeatures
+from ..images import Images, ImagesLike, ValueRange, read_images
+from ..metrics import top_k_accuracy
+from ..model_selection import inner_folds, refuse_training_stimuli
+from ..trials import Coords, Layout, TrialsLike, trial_coord
+from ._base import ImageModel, Shown, Signals
 from ._likelihood import Likelihood
 
 _MAX_RANK = 3000  # the most residuals that enter the covariance, where features outnumber them
@@ -110,7 +110,7 @@ class ImageIdentifier(ImageModel):
         self.value_range = value_range
 
     @whole_fit
-    def fit(self, X: Any, y: Any, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: TrialsLike, y: ImagesLike, groups: ArrayLike | None = None) -> Self:
         """Fit the encoding model and the covariance of its errors.
 
         Parameters
@@ -155,7 +155,7 @@ class ImageIdentifier(ImageModel):
         self._held_out_expected = self._likelihood.whiten(held_out)
         return self
 
-    def decision_function(self, X: Any, candidates: Any = None) -> np.ndarray:
+    def decision_function(self, X: TrialsLike, candidates: Any = None) -> np.ndarray:
         """The log-likelihood of each candidate, up to a constant.
 
         Parameters
@@ -176,7 +176,7 @@ class ImageIdentifier(ImageModel):
         images, index = read_images(candidates, **self._image_form).distinct()
         return self._log_likelihood(signals, self._expect(images))[:, index]
 
-    def predict(self, X: Any, candidates: Any = None) -> np.ndarray:
+    def predict(self, X: TrialsLike, candidates: Any = None) -> np.ndarray:
         """The likeliest candidate.
 
         Parameters
@@ -193,7 +193,7 @@ class ImageIdentifier(ImageModel):
         """
         return self.decision_function(X, candidates).argmax(axis=1)
 
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: TrialsLike, y: ImagesLike, sample_weight: ArrayLike | None = None) -> float:
         """Top-1 accuracy among the distinct images of `y`. A tie of two counts half.
 
         Parameters
@@ -229,7 +229,7 @@ class ImageIdentifier(ImageModel):
         targets = _targets_for(encoder, means, self._input.layout, labels)
 
         self.encoder_ = clone(encoder).fit(_for_encoder(encoder, images), targets)
-        best = getattr(self.encoder_, "best_estimator_", self.encoder_)  # out of any search
+        best = best_model(self.encoder_)
         if hasattr(best, "held_out_predictions_"):
             return _as_matrix(best.held_out_predictions_)
         held_out = np.empty_like(means)

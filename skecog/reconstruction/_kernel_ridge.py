@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -15,15 +15,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
-from skecog._fitting import whole_fit
-from skecog._parallel import thread_map
-from skecog._parameters import count, one_of, within
-from skecog._saving import Saveable, State
-from skecog.encoding import RidgeSolver
-from skecog.model_selection import inner_folds
-from skecog.trials import trial_coord
-
-from ._base import ImageSize, Reconstructor, Seed, Signals, ValueRange
+from .._fitting import whole_fit
+from .._parallel import thread_map
+from .._parameters import count, one_of, within
+from .._saving import Saveable, State
+from ..encoding import RidgeSolver
+from ..images import ImagesLike, ValueRange
+from ..model_selection import Split, inner_folds
+from ..trials import TrialsLike, trial_coord
+from ._base import ImageSize, Reconstructor, Seed, Signals
 
 _N_SEGMENTS = 8
 _N_JUDGING = 10  # image components by which a feature's relevance is judged
@@ -158,7 +158,7 @@ class KernelRidgeReconstructor(Reconstructor, Saveable):
         self.random_state = random_state
 
     @whole_fit
-    def fit(self, X: Any, y: Any, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: TrialsLike, y: ImagesLike, groups: ArrayLike | None = None) -> Self:
         """Learn to draw the images from the signals.
 
         Parameters
@@ -195,7 +195,7 @@ class KernelRidgeReconstructor(Reconstructor, Saveable):
         options = [False, True] if self.weigh_features == "auto" else [bool(self.weigh_features)]
         held_out = {weigh: np.zeros_like(codes) for weigh in options}
 
-        def hold_out(task: tuple[bool, tuple[np.ndarray, np.ndarray]]) -> None:
+        def hold_out(task: tuple[bool, Split]) -> None:
             weigh, (train, test) = task
             held_out[weigh][test] = regress(train, weigh).predict(features[test])
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from skecog.images import Images
-from skecog.model_selection import repeat_groups
+from ..images import Images
+from ..model_selection import repeat_groups
 
 _THUMBNAIL = (32, 32)
 _N_SUSPECTS = 3  # library images that are opened for each image that might be among them

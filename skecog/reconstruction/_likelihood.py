@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy.linalg
 
-from skecog._device import Array, to_device
+from .._device import Array, to_device
 
 _LEAST_SHRINKAGE = 1e-6  # keeps noise-free data invertible
 

@@ -16,21 +16,22 @@ from skorch.callbacks import Callback
 from torch import Tensor
 from torch.nn import functional as F
 
-from skecog._fitting import whole_fit
-from skecog._parameters import count, one_of, within
-from skecog._saving import State
-from skecog.features import CNNFeatures
-from skecog.model_selection import validation_split
-from skecog.nn import NetworkEstimator, Rows
-from skecog.nn.imaging import (
+from .._fitting import whole_fit
+from .._parameters import count, one_of, within
+from .._saving import State
+from ..features import CNNFeatures
+from ..images import ImagesLike, ValueRange
+from ..model_selection import validation_split
+from ..nn import NetworkEstimator, Rows
+from ..nn.imaging import (
     Discriminator,
     Objective,
     ReconstructionNet,
     RidgeGenerator,
     ThesisGenerator,
 )
-
-from ._base import ImageSize, Reconstructor, Seed, Signals, ValueRange
+from ..trials import TrialsLike
+from ._base import ImageSize, Reconstructor, Seed, Signals
 from ._kernel_ridge import KernelRidgeReconstructor
 
 LOSSES = ("l1", "l1-vgg-gan", "cgan")
@@ -210,7 +211,7 @@ class ImageReconstructor(Reconstructor, NetworkEstimator):
         return cls(**settings | overrides)
 
     @whole_fit
-    def fit(self, X: Any, y: Any, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: TrialsLike, y: ImagesLike, groups: ArrayLike | None = None) -> Self:
         """Learn to draw the images from the signals.
 
         Parameters

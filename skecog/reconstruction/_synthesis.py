@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from skecog.features import FourierImages
-
+from ..features import FourierImages
 from ._diffusion import Denoiser
 
 # These were chosen on held-out training images of a V4 recording.

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from .._arrays import group_means, group_sums
-from ..trials import Trials, find_absent, read_trials
+from ..trials import Trials, TrialsLike, find_absent, read_trials
 
 _BLOCK_VALUES = 2**23
 _MOST_COSINES = 300  # that describe drift, over all runs
 
 
-def noise_ceiling(responses: Any, stimulus: ArrayLike | None = None) -> Any:
+def noise_ceiling(responses: TrialsLike, stimulus: ArrayLike | None = None) -> Any:
     """The r that a perfect model would reach with the repeat-averaged responses.
 
     ``ceiling = sqrt(signal / (signal + noise * mean(1 / n)))``, where ``signal`` is the variance

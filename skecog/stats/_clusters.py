@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from .._arrays import group_means
 from .._parallel import thread_map
 from .._parameters import count, one_of, within
-from ..trials import find_absent, read_trials
+from ..trials import TrialsLike, find_absent, read_trials
 from ._contrasts import (
     Labellings,
     OneSample,
@@ -145,7 +144,7 @@ def find_clusters(
 
 
 def cluster_test(
-    X: Any,
+    X: TrialsLike,
     y: ArrayLike | str | None = None,
     *,
     threshold: float | None = None,

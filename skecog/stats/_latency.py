@@ -1,6 +1,6 @@
 """When each site's response rises and peaks."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -13,13 +13,13 @@ from ._contrasts import (
     independent_units,
 )
 from ._responses import clip_extremes, compare_with_baseline
-from ._sites import Baseline, Subject, assemble, check_level, read_subjects
+from ._sites import Baseline, Subject, SubjectTrials, assemble, check_level, read_subjects
 
 _PEAK_LEVEL = 0.8  # of the maximum; the peak is the centre of what lies above it
 
 
 def latency(
-    X: Any,
+    X: SubjectTrials,
     *,
     kind: Literal["peak", "onset"] = "peak",
     window: Interval | None = None,

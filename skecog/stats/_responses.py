@@ -1,7 +1,6 @@
 """Which sites respond to the stimuli, and which tell their classes apart."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -24,6 +23,7 @@ from ._sites import (
     Baseline,
     SiteTest,
     Subject,
+    SubjectTrials,
     assemble,
     check_level,
     read_subjects,
@@ -31,7 +31,7 @@ from ._sites import (
 
 
 def responsive(
-    X: Any,
+    X: SubjectTrials,
     *,
     window: Interval | None = None,
     baseline: Baseline = "before",
@@ -119,7 +119,7 @@ def responsive(
 
 
 def selective(
-    X: Any,
+    X: SubjectTrials,
     y: ArrayLike | str,
     *,
     window: Interval | None = None,

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from .._parameters import count, one_of, within
-from ..trials import Interval, TimeAxis, find_absent, read_trials, trial_coord, unwrap
+from ..trials import Interval, TimeAxis, TrialsLike, find_absent, read_trials, trial_coord, unwrap
 from ._correction import step_down_p_values
 
 BLOCK_VALUES = 2**22  # values, or statistics, that are held at a time
 FINEST_SPAN = 0.01  # seconds: the shortest span of time over which samples are averaged and tested
 
+SubjectTrials: TypeAlias = "TrialsLike | Mapping[Any, TrialsLike]"
 Baseline = Interval | Literal["before", "subtracted"]
 
 

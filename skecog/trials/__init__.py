@@ -9,6 +9,7 @@ from ._layout import Coords, Interval, Layout, TimeAxis
 from ._names import bare_names, lead_key, match_names
 from ._read import (
     Trials,
+    TrialsLike,
     column_names,
     find_absent,
     match_channels,
@@ -30,6 +31,7 @@ __all__ = [
     "Layout",
     "TimeAxis",
     "Trials",
+    "TrialsLike",
     "as_trials",
     "average_repeats",
     "bare_names",

@@ -7,12 +7,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._arrays import group_means
-from ._read import find_absent, read_trials
+from ._read import TrialsLike, find_absent, read_trials
 
 _BLOCK_VALUES = 2**20
 
 
-def average_repeats(X: Any, stimulus: str | ArrayLike | None = None) -> Any:
+def average_repeats(X: TrialsLike, stimulus: str | ArrayLike | None = None) -> Any:
     """Average the trials of each stimulus, skipping absent channels.
 
     Parameters

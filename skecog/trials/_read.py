@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,11 @@ from ._epochs import from_epochs
 from ._kinds import channel_kinds
 from ._layout import AXES, Coords, Layout
 from ._names import match_names
+
+if TYPE_CHECKING:
+    import mne
+
+TrialsLike: TypeAlias = "ArrayLike | xr.DataArray | mne.BaseEpochs"  # what `read_trials` takes
 
 
 @dataclass(frozen=True)
