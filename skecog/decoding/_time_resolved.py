@@ -21,12 +21,17 @@ from sklearn.utils.multiclass import type_of_target
 
 from .._parallel import parallel_map
 from .._parameters import count
-from ..model_selection import Exchangeability, TrainingStimuli, inner_folds, refuse_training_stimuli
+from ..model_selection import (
+    Exchangeability,
+    Split,
+    TrainingStimuli,
+    inner_folds,
+    refuse_training_stimuli,
+)
 from ..stats import max_p_values
 from ..trials import Trials, find_absent, read_trials, subject_rows, trial_coord, unwrap
 from ._discriminant import Discriminants
 
-Split = tuple[np.ndarray, np.ndarray]
 Scorer = Callable[[BaseEstimator, np.ndarray, np.ndarray], float]
 
 _TASK_VALUES = 2**20  # the most that any one array of a task should hold
@@ -157,7 +162,10 @@ def _check_data(trials: Trials, y: np.ndarray, estimator: BaseEstimator | None) 
 def _without_class_ids(
     X: Any, y: np.ndarray, groups: ArrayLike | None
 ) -> tuple[Any, ArrayLike | None]:
-    """Drop the stimulus ids if each class is one stimulus: single trials are then the units."""
+    """Drop the stimulus ids if each class is one stimulus: single trials are then the units.
+
+    If any class has several, the null must still move whole stimuli.
+    """
     ids = trial_coord(X, "stimulus") if groups is None else np.asarray(groups)
     if ids is None or ids.shape != y.shape or pd.Series(ids).groupby(y).nunique().max() > 1:
         return X, groups

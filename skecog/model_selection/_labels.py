@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -129,8 +130,11 @@ def lone_classes(classes: np.ndarray, units: np.ndarray) -> np.ndarray:
     return np.bincount(pair_counts(units, classes)[1]) == 1
 
 
-def one_stimulus_per_class(classes: np.ndarray, stimuli: np.ndarray) -> bool:
-    """Whether the task is to tell known stimuli apart, so that none can be held out."""
-    return bool(
-        (~lone_classes(classes, stimuli)).sum() < 2 and lone_classes(classes, stimuli).any()
-    )
+def one_stimulus_per_class(classes: ArrayLike, stimuli: ArrayLike) -> bool:
+    """Whether the task is to tell known stimuli apart, so that none can be held out.
+
+    That is so if some class is a single stimulus, and at most one class has more.
+    """
+    codes = (pd.factorize(np.ravel(ids), use_na_sentinel=False)[0] for ids in (classes, stimuli))
+    lone = lone_classes(*codes)
+    return bool(lone.any() and (~lone).sum() < 2)

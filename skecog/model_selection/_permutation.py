@@ -10,12 +10,13 @@ import numpy as np
 import xarray as xr
 from joblib import parallel_config
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection import check_cv, cross_val_score
-from sklearn.utils import _safe_indexing, check_random_state, get_tags
+from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._arrays import group_means
+from .._arrays import group_means, take_rows
 from .._parallel import on_cluster, receive, share
 from .._parameters import count
 from ..trials import unwrap
@@ -128,7 +129,9 @@ def stimulus_permutation_test_score(
     cv = check_cv(cv)
     ids = (params or {}).get("groups") if groups is None else groups  # as metadata routing has it
     next(iter(cv.split(X, y, ids)))  # the splitter's own complaints are the clearer ones
-    exchange, move = _plan(estimator, X, y, ids, blocks, isinstance(cv, RunKFold), match_repeats)
+    exchange, move = _choose_null(
+        estimator, X, y, ids, blocks, isinstance(cv, RunKFold), match_repeats
+    )
     options = {"cv": cv, "scoring": scoring, "groups": groups, "params": params}
     test = share(_Test(estimator, X, y, exchange, move, options))
 
@@ -146,7 +149,7 @@ def stimulus_permutation_test_score(
     return float(score), null, float((as_good + 1) / (n_permutations + 1))
 
 
-def _plan(
+def _choose_null(
     estimator: BaseEstimator,
     X: Any,
     y: Any,
@@ -227,9 +230,9 @@ def _score(shared: Any, seed: int | None) -> float:
     if seed is not None:
         rng = np.random.default_rng(seed)
         if test.move == "permute X":
-            X = _move(X, test.exchange.draw(rng))
+            X = _permuted(X, test.exchange.draw(rng))
         elif test.move == "permute y":
-            y = _move(y, test.exchange.draw(rng))
+            y = _permuted(y, test.exchange.draw(rng))
         else:
             y = _flip(y, test.exchange, rng)
     # On a cluster the folds would become tasks, each of which would send the data again.
@@ -246,7 +249,7 @@ def _flip(y: Any, exchange: Exchangeability, rng: np.random.Generator) -> Any:
     return y.copy(data=flipped, deep=False) if isinstance(y, xr.DataArray) else flipped
 
 
-def _move(array: Any, donors: np.ndarray) -> Any:
+def _permuted(array: Any, donors: np.ndarray) -> Any:
     if isinstance(array, xr.DataArray):  # each trial keeps its own run, subject and stimulus
         return array.copy(data=array.data[donors], deep=False)
-    return _safe_indexing(array, donors)
+    return take_rows(array.tocsr() if issparse(array) else array, donors)

@@ -214,7 +214,7 @@ def _near_copies(points: np.ndarray, always: float) -> np.ndarray:
     if k < 3 or width < 3:
         return np.arange(n)
     rng, pairs = np.random.default_rng(0), []
-    for _ in range(1 if n <= _LEAF else 2):  # a second tree finds the pairs that the first parted
+    for _ in range(1 if n <= _LEAF else 2):  # a second tree finds the pairs that the first divided
         for rows in _leaves(points, np.arange(n), rng):
             pairs.append(rows[_close_pairs(points[rows], k, always)])
     copies = _components(np.concatenate(pairs, axis=1), n)
@@ -324,10 +324,8 @@ class TrainingStimuli:
         trials = unwrap(trials)
         if (ids := find_coord("stimulus", trials)) is None:
             return cls()
-        if classes is not None:
-            stimuli = pd.factorize(ids, use_na_sentinel=False)[0]
-            if one_stimulus_per_class(encode(np.ravel(classes), len(ids), "y"), stimuli):
-                return cls()
+        if classes is not None and one_stimulus_per_class(classes, ids):
+            return cls()
         rows = np.flatnonzero(~pd.isna(ids))
         subjects = _subject_names(trials)[rows].tolist()
         return cls(_names(ids[rows]).tolist(), subjects, _fingerprints(trials, rows).tolist())

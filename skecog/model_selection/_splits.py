@@ -114,9 +114,7 @@ class StimulusKFold(_KFold):
         self.random_state = random_state
         self.stratify = stratify
 
-    def split(
-        self, X: Any, y: Any = None, groups: ArrayLike | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def split(self, X: Any, y: Any = None, groups: ArrayLike | None = None) -> Iterator[Split]:
         """Yield the training and test trials of each fold.
 
         Parameters
@@ -181,9 +179,7 @@ class RunKFold(_KFold):
         count("gap", gap, 0)
         self.gap = gap
 
-    def split(
-        self, X: Any, y: Any = None, groups: ArrayLike | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def split(self, X: Any, y: Any = None, groups: ArrayLike | None = None) -> Iterator[Split]:
         """Yield the training and test trials of each fold.
 
         Parameters

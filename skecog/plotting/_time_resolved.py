@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import CenteredNorm
 
 from ._panels import axis_label, panels, plain, window_dim
@@ -86,7 +87,8 @@ class TimeResolvedDisplay:
         time = window_dim(scores["score"]) or "time"
         generalised = f"test_{time}" in scores.dims
         self.ax_ = panels(ax, 1, 1 + generalised)
-        self.figure_, self.mesh_ = self.ax_[0].figure, None
+        self.figure_ = self.ax_[0].figure
+        self.mesh_: QuadMesh | None = None
         if generalised:
             self._draw_matrix(self.ax_[1], time)
             diagonal = xr.Variable(time, np.arange(scores.sizes[time]))

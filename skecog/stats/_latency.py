@@ -9,9 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from .._arrays import group_means
 from .._parameters import one_of, within
 from ..trials import Interval
-from ._contrasts import (
-    independent_units,
-)
+from ._contrasts import independent_units
 from ._responses import clip_extremes, compare_with_baseline
 from ._sites import Baseline, Subject, SubjectTrials, assemble, check_level, read_subjects
 

@@ -213,7 +213,7 @@ def compare_with_baseline(
     """One subject's part of `responsive`. ``series`` is each site's most significant series."""
     after, before = own.window(window), own.baseline(baseline)
     if before is not None and not len(after := np.setdiff1d(after, before)):
-        raise ValueError(f"window={window!r} lies within baseline={baseline!r}. Part them.")
+        raise ValueError(f"window={window!r} lies within baseline={baseline!r}. Move one of them.")
     units = independent_units(own.trials)
     signs = draw_signs(units.max() + 1, n_permutations, rng)
     n_channels = own.trials.shape[1]

@@ -9,7 +9,16 @@ import pandas as pd
 import xarray as xr
 
 from .._parameters import count, one_of, within
-from ..trials import Interval, TimeAxis, TrialsLike, find_absent, read_trials, trial_coord, unwrap
+from ..trials import (
+    Interval,
+    TimeAxis,
+    TrialsLike,
+    find_absent,
+    read_trials,
+    subject_rows,
+    trial_coord,
+    unwrap,
+)
 from ._correction import step_down_p_values
 
 BLOCK_VALUES = 2**22  # values, or statistics, that are held at a time
@@ -130,18 +139,13 @@ def read_subjects(X: Any, voltage: bool | None) -> list[Subject]:
             for (name, own), start, stop in zip(X.items(), bounds, bounds[1:], strict=False)
         ]
     X = unwrap(X)
-    names = trial_coord(X, "subject")
-    if names is None or len(set(names)) == 1:
+    by_subject, subjects = subject_rows(trial_coord(X, "subject"), len(X)), []
+    if len(by_subject) == 1:
         return [_read_subject(None, X, np.arange(len(X)), voltage)]
-    subjects = []
-    for name in pd.unique(names):
-        rows = np.flatnonzero(names == name)
+    for name, rows in by_subject.items():
         together = np.ptp(rows) == len(rows) - 1  # then a slice, which copies nothing
-        subjects.append(
-            _read_subject(
-                name, X[slice(rows[0], rows[-1] + 1) if together else rows], rows, voltage
-            )
-        )
+        own = X[rows[0] : rows[-1] + 1] if together else X[rows]
+        subjects.append(_read_subject(name, own, rows, voltage))
     return subjects
 
 
@@ -240,10 +244,8 @@ def region_table(result: xr.Dataset, by: str | list[str] = "region") -> pd.DataF
         )
     sites = result.to_dataframe().reset_index().dropna(subset="p_value")
     groups = sites.groupby([sites[key].fillna("").replace("", "unknown") for key in keys])
-    values, significant = (
-        groups["latency" if "latency" in result else "effect"],
-        groups["significant"],
-    )
+    values = groups["latency" if "latency" in result else "effect"]
+    significant = groups["significant"]
     counts = {"n_sites": groups.size(), "n_significant": significant.sum()}
     spread = {"median": values.median(), "q25": values.quantile(0.25), "q75": values.quantile(0.75)}
     return pd.DataFrame(counts | {"share": significant.mean()} | spread)
