@@ -213,6 +213,7 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
         """
         with refuse_training_stimuli():
             predicted = self.predict(X)
+            self._response_stimuli.check(y)
         if is_classifier(self):
             return accuracy_score(y, predicted)
         return r2_score(
@@ -241,6 +242,8 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
             output = getattr(estimator, method)(own, None if y is None else y[rows], **extra)
             parts.append(Part(subject, rows, own, output))
         self._stimuli, self._magnitudes = TrainingStimuli(), {}
+        # An encoder's trials are its targets, which its `predict` never sees.
+        self._response_stimuli = TrainingStimuli.from_trials(y)
         if is_classifier(self.estimator):
             self.classes_ = np.unique(np.hstack([e.classes_ for e in self.estimators_.values()]))
             # A regressor may be given images, whose repeats and ranges are its own business.

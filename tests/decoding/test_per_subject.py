@@ -169,3 +169,13 @@ def test_what_a_transformer_learns_is_cross_validated_ahead_of_a_joint_decoder()
 def test_a_transformer_passes_scikit_learns_checks():
     results = check_estimator(se.PerSubject(StandardScaler()), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) >= 44
+
+
+def test_an_encoder_is_not_scored_on_repeats_of_its_training_stimuli():
+    rng, stimulus = np.random.default_rng(0), np.tile(np.arange(20), 2)
+    X = rng.normal(size=(20, 3))[stimulus]
+    y = se.as_trials(X + 0.1 * rng.normal(size=X.shape), stimulus=stimulus)
+    model = se.PerSubject(se.RidgeEncoder()).fit(X[:15], y[:15])
+    assert model.score(X[15:20], y[15:20]) > 0.8
+    with pytest.raises(ValueError, match="StimulusKFold"):
+        model.score(X[20:], y[20:])
