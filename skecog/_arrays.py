@@ -1,5 +1,6 @@
 """Small computations on plain arrays that several packages share."""
 
+import math
 import numbers
 from typing import Any
 
@@ -8,6 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ._device import Array, namespace
+
+_BLOCK_VALUES = 2**19  # this many float32 values stay in the processor's cache
 
 
 def unit_vectors(values: Array, axis: int = 0) -> Array:
@@ -33,11 +36,22 @@ def pearson(a: Array, b: Array, axis: int = 0) -> Array:
     return xp.clip(xp.sum(unit_vectors(a, axis) * unit_vectors(b, axis), axis=axis), -1, 1)
 
 
+def inverse_length(squares: Array, floor: float = 0) -> Array:
+    """One over the roots of sums of squares, and 0 for those no more than `floor`."""
+    xp = namespace(squares)
+    return 1 / xp.sqrt(xp.where(squares > floor, squares, xp.inf))
+
+
+def summing_matrix(groups: np.ndarray, n_groups: int) -> sparse.csr_array:
+    """The matrix (group, row) that adds up the rows of each group. `groups` counts from 0."""
+    entries = np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))
+    return sparse.csr_array(entries, (n_groups, len(groups)))
+
+
 def group_sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The sum of the rows of `values` in each group. `groups` numbers them from 0."""
-    ones = np.ones(len(groups), np.result_type(values.dtype, np.float32))
-    membership = sparse.csr_array((ones, (groups, np.arange(len(groups)))))
-    return (membership @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+    sums = summing_matrix(groups, groups.max() + 1) @ values.reshape(len(values), -1)
+    return sums.reshape(-1, *values.shape[1:])
 
 
 def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -54,6 +68,16 @@ def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         sums /= counts
     return sums
+
+
+def even_blocks(n_rows: int, row_size: int) -> list[slice]:
+    """Cut rows of `row_size` values into runs of equal length, each of which fits the cache.
+
+    >>> even_blocks(10, 100_000)
+    [slice(0, 5, None), slice(5, 10, None)]
+    """
+    n_blocks = min(math.ceil(n_rows * row_size / _BLOCK_VALUES), n_rows)
+    return [slice(i * n_rows // n_blocks, (i + 1) * n_rows // n_blocks) for i in range(n_blocks)]
 
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import psutil
 
+FilePath = str | os.PathLike[str]
+
 
 @contextmanager
-def atomic_path(path: str | os.PathLike[str], *, sweep: bool = True) -> Iterator[Path]:
+def atomic_path(path: FilePath, *, sweep: bool = True) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` if the block succeeds.
 
     With `sweep`, the temporary files of killed processes are removed first. That lists the whole

@@ -19,7 +19,6 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-BLOCK_VALUES = 2**19  # this many float32 values stay in the processor's cache
 _THREAD_NAME = "skecog"
 _limiting = threading.Lock()
 
@@ -85,16 +84,6 @@ def blas_threads(limit: int | None) -> AbstractContextManager[object]:
         if limit is None or max(_blas_limits(), default=1) <= limit:
             return nullcontext()
         return _blas().limit(limits=limit)
-
-
-def even_blocks(n_rows: int, row_size: int) -> list[slice]:
-    """Cut rows of `row_size` values into runs of equal length, each of which fits the cache.
-
-    >>> even_blocks(10, 100_000)
-    [slice(0, 5, None), slice(5, 10, None)]
-    """
-    n_blocks = min(math.ceil(n_rows * row_size / BLOCK_VALUES), n_rows)
-    return [slice(i * n_rows // n_blocks, (i + 1) * n_rows // n_blocks) for i in range(n_blocks)]
 
 
 def on_cluster() -> bool:

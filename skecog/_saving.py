@@ -18,11 +18,10 @@ import safetensors.numpy
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ._atomic import atomic_path
+from ._atomic import FilePath, atomic_path
 
 FORMAT_VERSION = 2
 
-FilePath = str | os.PathLike[str]
 State = dict[str, Any]  # None, numbers, text and arrays, in lists, tuples and dicts
 
 # The checksum is the SHA-256 of the file as it was while this entry of its header held zeros.

@@ -12,9 +12,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from skorch.callbacks import Callback
 
+from .._atomic import FilePath
 from .._fitting import whole_fit, whole_update
 from .._parameters import count, one_of, within
-from .._saving import FilePath, State
+from .._saving import State
 from ..model_selection import validation_split
 from ..nn import (
     MIXINGS,

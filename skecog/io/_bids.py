@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from .._atomic import FilePath
 from ..trials import match_names
 from ._channels import with_electrodes
 from ._events import Events, read_events, without_marks
 from ._open import open_recording
 from ._recording import read_recording
 from ._source import METRES, Recording, volts_per
-from ._table import FilePath, read_table
+from ._table import read_table
 
 _EXTENSIONS = (".vhdr", ".edf", ".bdf", ".set", ".mefd", ".nwb")
 # MNE's name for each of the specification's channel types. The others are "misc".

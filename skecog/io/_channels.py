@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._atomic import FilePath
 from .._parameters import one_of
 from ..trials import channel_kinds, match_names
 from ._source import METRES, Recording, volts_per, with_columns
-from ._table import FilePath, read_table
+from ._table import read_table
 
 Names = str | Sequence[str] | None
 

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._atomic import FilePath
 from .._optional import require
 from ._edf import NEW_EPOCH
 from ._logs import is_presentation
 from ._source import Recording, mark_kinds
-from ._table import FilePath, column_name, read_table
+from ._table import column_name, read_table
 
 if TYPE_CHECKING:
     import mne

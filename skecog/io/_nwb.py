@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._atomic import FilePath
 from .._optional import require
 from ._source import Clock, Recording, channel_table, with_columns
-from ._table import FilePath, as_text
+from ._table import as_text
 
 if TYPE_CHECKING:
     import pynwb

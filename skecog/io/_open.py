@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 import scipy.io
 
+from .._atomic import FilePath
 from .._optional import require
 from ..trials import channel_labels
 from . import _edf
 from ._fieldtrip import open_fieldtrip
 from ._nwb import open_nwb
 from ._source import Recording, channel_table, from_arrays, mark_kinds, volts_per
-from ._table import FilePath
 
 if TYPE_CHECKING:
     import mne

@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from .._atomic import atomic_path
+from .._atomic import FilePath, atomic_path
 from .._memory import check_memory
 from .._parameters import positive
 from ._channels import Names, pick_channels, with_electrodes, with_triggers, with_units
@@ -25,7 +25,7 @@ from ._open import Source, open_recording
 from ._runs import Run, Window, plan_run, report, sample_trials
 from ._select import Selection, selected
 from ._signal import Cutter, Signal, Steps
-from ._table import FilePath, as_coordinate, column_name, with_one_type
+from ._table import as_coordinate, column_name, with_one_type
 
 # The names of skecog's own axes and coordinates.
 _CHANNEL_LABELS = {"x", "y", "z", "bad", "channel_type"}

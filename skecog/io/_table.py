@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 import unicodedata
 from collections.abc import Callable
@@ -17,11 +16,11 @@ import pandas as pd
 from charset_normalizer import from_bytes
 from pandas.api.extensions import ExtensionArray
 
+from .._atomic import FilePath
 from .._optional import require
 from .._parameters import one_of
 from ._logs import is_presentation, table_lines
 
-FilePath = str | os.PathLike[str]
 Cells = list[str]  # a column's text, with "" where it is missing
 Column: TypeAlias = np.ndarray | ExtensionArray
 

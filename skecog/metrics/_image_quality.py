@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from .._arrays import pearson
-from .._parallel import even_blocks
+from .._arrays import even_blocks, pearson
 from ..images import ImagesLike, ValueRange
 from ._image_pairs import ImageShape, read_pairs
 

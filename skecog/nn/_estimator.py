@@ -15,9 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.callbacks import Callback
 from skorch.history import History
 
+from .._atomic import FilePath
 from .._device import pick_device
 from .._parameters import count
-from .._saving import FilePath, Saveable, State
+from .._saving import Saveable, State
 from ._net import Net, Rows, seeded
 
 # These say how a run is watched and where it runs, so a run can be resumed under other values.

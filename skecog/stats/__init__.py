@@ -1,9 +1,8 @@
 """Tests of sites, times and frequencies; corrections for many tests; noise ceilings."""
 
-from ._ceiling import noise_ceiling, stimulus_ids
+from ._ceiling import noise_ceiling
 from ._clusters import Clusters, cluster_test, find_clusters
 from ._correction import fdr_p_values, max_p_values
-from ._correlation import Observed, inverse_length
 from ._latency import latency
 from ._null import CorrelationNull, CorrelationTest, Permutations, SignFlips
 from ._responses import responsive, selective
@@ -13,18 +12,15 @@ __all__ = [
     "Clusters",
     "CorrelationNull",
     "CorrelationTest",
-    "Observed",
     "Permutations",
     "SignFlips",
     "cluster_test",
     "fdr_p_values",
     "find_clusters",
-    "inverse_length",
     "latency",
     "max_p_values",
     "noise_ceiling",
     "region_table",
     "responsive",
     "selective",
-    "stimulus_ids",
 ]

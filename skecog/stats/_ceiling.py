@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from .._arrays import group_means, group_sums
-from ..trials import Trials, TrialsLike, find_absent, read_trials
+from ..trials import Trials, TrialsLike, find_absent, read_trials, subject_rows
 
 _BLOCK_VALUES = 2**23
 _MOST_COSINES = 300  # that describe drift, over all runs
@@ -60,7 +60,12 @@ def noise_ceiling(responses: TrialsLike, stimulus: ArrayLike | None = None) -> A
     array([0.9])
     """
     trials = read_trials(responses, name="responses")
-    if (ids := stimulus_ids(trials, stimulus)) is None:
+    if len(subject_rows(trials.get("subject"), len(trials))) > 1:
+        raise ValueError(
+            "responses stacks subjects, whose electrodes differ. Pass one at a time, as in one "
+            "study for each subject."
+        )
+    if (ids := trials.stimulus_ids(stimulus)) is None:
         raise ValueError(
             f"A noise ceiling needs a stimulus id for each of the {len(trials)} trials. Pass "
             "stimulus=..., or label the data with as_trials(..., stimulus=...)."
@@ -87,45 +92,9 @@ def noise_ceiling(responses: TrialsLike, stimulus: ArrayLike | None = None) -> A
                 continue
             if not rows.all():
                 own, moments = own[rows], _Moments(pd.factorize(stimuli[rows])[0], nuisance[rows])
-            ceiling[start + same] = moments.ceiling(own.reshape(len(own), -1)).reshape(
-                own.shape[1:]
-            )
+            found = moments.ceiling(own.reshape(len(own), -1))
+            ceiling[start + same] = found.reshape(own.shape[1:])
     return layout.wrap(ceiling[None], {})[0]
-
-
-def stimulus_ids(responses: Trials, stimulus: ArrayLike | None) -> np.ndarray | None:
-    """Each trial's stimulus id, having checked that all trials are of one subject.
-
-    Parameters
-    ----------
-    responses : Trials
-        From `read_trials`.
-    stimulus : array of shape (trial,) or None
-        Ids, in place of the ``stimulus`` coordinate.
-
-    Returns
-    -------
-    ndarray of shape (trial,) or None
-        ``None`` if neither gives any.
-
-    Examples
-    --------
-    >>> from skecog.trials import as_trials, read_trials
-    >>> stimulus_ids(read_trials(as_trials(np.eye(3), stimulus=[4, 2, 4])), None)
-    array([4, 2, 4])
-    """
-    if (subjects := responses.get("subject")) is not None and len(np.unique(subjects)) > 1:
-        raise ValueError(
-            "responses stacks subjects, whose electrodes differ. Pass one at a time, as in one "
-            "study for each subject."
-        )
-    ids = responses.get("stimulus") if stimulus is None else np.asarray(stimulus)
-    if ids is not None and (ids.shape != (len(responses),) or pd.isna(ids).any()):
-        raise ValueError(
-            f"stimulus must give an id to each of the {len(responses)} rows of responses. Drop "
-            "the trials that have none."
-        )
-    return ids
 
 
 def _nuisance(trials: Trials, stimuli: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import false_discovery_control
 
-_TIE = 1e-5  # statistics this close count as equal, since float32 cannot order them
+TIE = 1e-5  # statistics this close count as equal, since float32 cannot order them
 
 
 def max_p_values(statistic: ArrayLike, maxima: ArrayLike) -> np.ndarray:
@@ -46,7 +46,7 @@ def step_down_p_values(statistic: np.ndarray, null: np.ndarray) -> np.ndarray:
 
 
 def _less_ties(statistic: ArrayLike) -> np.ndarray:
-    return np.minimum(np.subtract(statistic, _TIE), np.multiply(statistic, 1 - _TIE))
+    return np.minimum(np.subtract(statistic, TIE), np.multiply(statistic, 1 - TIE))
 
 
 def fdr_p_values(p_values: ArrayLike) -> np.ndarray:

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
+from .._arrays import inverse_length, unit_vectors
 from .._device import Array, namespace, to_device, to_numpy
-from ._correlation import Observed, inverse_length, unit_columns
+from ._correction import TIE
 
-TIE = 1e-5  # values of r this close count as equal, since float32 cannot order them
 _TILE_VALUES = 2**17  # what a core's cache holds comfortably
 _DEVICE_TILE_VALUES = 2**25
 
@@ -210,7 +210,14 @@ class CorrelationNull:
     def __init__(
         self, values: np.ndarray, permutations: Permutations, device: str | None = None
     ) -> None:
-        self._observed, self._device = Observed(values, device), device
+        self._device, self._present = device, None
+        if (absent := np.isnan(values)).any():  # an absent response stands at its target's mean
+            values = values - values[absent.argmin(axis=0), np.arange(values.shape[1])]
+            values[absent] = 0
+            values -= values.sum(axis=0) / (~absent).sum(axis=0).clip(min=1)
+            values[absent] = 0
+            self._present = to_device((~absent).astype(np.float32), device)
+        self._responses = self._unit_columns(values)
         rings, (n, n_targets) = permutations.rings, values.shape
         # An awkward length, such as a prime, is slower than a convenient one twice as long.
         fast = scipy.fft.next_fast_len(n, real=True) == n
@@ -221,7 +228,7 @@ class CorrelationNull:
         width = max(budget // (len(rings) * self._length) // 8 * 8, 8)
         self._tiles = [slice(start, start + width) for start in range(0, n_targets, width)]
         around = to_device(rings[:, np.arange(self._length) % n], device)
-        self._spectra = [self._spectrum(self._observed.unit[:, t][around]) for t in self._tiles]
+        self._spectra = [self._spectrum(self._responses[:, t][around]) for t in self._tiles]
 
     def test(self, predicted: np.ndarray) -> CorrelationTest:
         """Correlate each target's predictions with its responses, as observed and permuted.
@@ -237,8 +244,8 @@ class CorrelationNull:
             ``r``, ``p_value`` (one-sided, uncorrected), ``threshold`` (the largest permuted r)
             and ``statistic`` for each target, and ``maxima`` for each permutation.
         """
-        unit = unit_columns(predicted, self._device)
-        statistic, gain = self._observed.compare(unit)
+        unit = self._unit_columns(predicted)
+        statistic, gain = _column_products(self._responses, unit), self._gain(unit)
         xp, bar = namespace(unit), statistic - TIE
         counts, highest, maxima = [], [], []
         for tile, null in zip(self._tiles, self._nulls(unit), strict=True):
@@ -265,9 +272,19 @@ class CorrelationNull:
         -------
         ndarray of shape (n_targets,)
         """
-        unit = unit_columns(predicted, self._device)
-        xp, gain = namespace(unit), self._observed.compare(unit)[1]
+        unit = self._unit_columns(predicted)
+        xp, gain = namespace(unit), self._gain(unit)
         return to_numpy(xp.concat([xp.max(null, axis=0) for null in self._nulls(unit)]) * gain)
+
+    def _unit_columns(self, values: np.ndarray) -> Array:
+        return to_device(unit_vectors(values).astype(np.float32, copy=False), self._device)
+
+    def _gain(self, unit: Array) -> Array:
+        """The factor from r with absent responses at their mean to r without them."""
+        if self._present is None:
+            return 1.0
+        kept, counts = unit * self._present, self._present.sum(0).clip(min=1)
+        return inverse_length(_column_products(kept, kept) - kept.sum(0) ** 2 / counts, 1e-6)
 
     def _nulls(self, unit: Array) -> Iterator[Array]:
         """The permuted correlations (permutation, target), a tile of targets at a time."""
@@ -279,6 +296,10 @@ class CorrelationNull:
 
     def _spectrum(self, columns: Array) -> Array:
         return _fft(columns).rfft(columns, n=self._length, axis=-2)
+
+
+def _column_products(a: Array, b: Array) -> Array:
+    return namespace(a).einsum("ij,ij->j", a, b)
 
 
 def _fft(values: Array) -> Any:

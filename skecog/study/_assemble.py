@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 from ._data import Layer, StudyData
-from ._design import N_GROUPS, PARTS, Design, Folds, Targets
+from ._design import N_GROUPS, PARTS, Design, Folds, TargetAxes
 from ._engine import Arrays
 
 Values = TypeVar("Values", np.ndarray, xr.DataArray)
@@ -59,7 +59,7 @@ def fisher_interval(r: Values, margin: np.ndarray | float) -> tuple[Values, Valu
 def assemble(
     found: Arrays,
     data: StudyData,
-    targets: Targets,
+    targets: TargetAxes,
     layers: list[Layer],
     design: Design,
     folds: Folds,
@@ -109,11 +109,8 @@ def assemble(
     for name in ("fold_r", "fold_r_valid"):
         variables[name] = per_target(found[name], "fold", "layer")
 
-    names, layer, window = (
-        [item.name for item in layers],
-        found["layer_index"],
-        found["window_index"],
-    )
+    names = [item.name for item in layers]
+    layer, window = found["layer_index"], found["window_index"]
     best = found["at_best"][:, 0]
     if folds.valid:
         sites_index = np.arange(len(layer))[:, None]

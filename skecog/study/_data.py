@@ -15,12 +15,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 
-from .._arrays import group_means
-from .._parallel import even_blocks
+from .._arrays import even_blocks, group_means, take_rows
 from ..images import Images, paired, read_images
 from ..model_selection import repeat_groups
-from ..stats import stimulus_ids
-from ..trials import find_absent, read_trials, unwrap
+from ..trials import find_absent, read_trials, subject_rows, unwrap
 
 Matrices = dict[str, np.ndarray]
 
@@ -127,23 +125,19 @@ def split_subjects(
     stack = unwrap(responses)
     if not isinstance(stack, xr.DataArray) or "subject" not in stack.coords:
         return None
-    codes, names = pd.factorize(np.ravel(stack["subject"].values))
-    if len(names) < 2:
+    n_trials = stack["subject"].size
+    if len(by_subject := subject_rows(stack["subject"].values, n_trials)) < 2:
         return None
 
     def take(value: Any, rows: np.ndarray) -> Any:
         """The subject's part of whatever has one entry for each trial of the stack."""
         if isinstance(value, Mapping):
             return {key: take(item, rows) for key, item in value.items()}
-        if isinstance(value, list | tuple) and len(value) == len(codes):
-            return [value[row] for row in rows]
-        if getattr(value, "shape", ())[:1] != codes.shape:
-            return value
-        return value.iloc[rows] if hasattr(value, "iloc") else value[rows]
+        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        return take_rows(value, rows) if shape[:1] == (n_trials,) else value
 
     subjects = {}
-    for code, name in enumerate(names):
-        rows = np.flatnonzero(codes == code)
+    for name, rows in by_subject.items():
         shown = images[name] if isinstance(images, Mapping) else take(images, rows)
         trials = stack.isel({stack["subject"].dims[0]: rows})
         subjects[str(name)] = (shown, trials, take(features, rows), take(stimulus, rows))
@@ -217,7 +211,9 @@ def _read_responses(responses: Any, stimulus: ArrayLike | None) -> StudyData:
     elif np.ndim(responses) == 1:
         responses = np.asarray(responses)[:, None]
     read = read_trials(responses, name="responses")
-    ids = stimulus_ids(read, stimulus)
+    if len(subject_rows(read.get("subject"), len(read))) > 1:
+        raise ValueError("responses stacks subjects, whose electrodes differ. Pass one at a time.")
+    ids = read.stimulus_ids(stimulus)
     read = read.unstacked("responses")
     if read.layout.labelled:
         trials = read.wrap(np.asarray(read.values))

@@ -26,7 +26,7 @@ _BLOCK_TARGETS = 512
 
 
 @dataclass(frozen=True)
-class Targets:
+class TargetAxes:
     """The targets as (site, freq, window): each site chooses a layer and a window per band.
 
     Without frequencies or windows that axis has length 1. Every other axis belongs to the sites.
@@ -48,7 +48,7 @@ class Targets:
         return ordered.values.reshape(-1, *self.shape)
 
 
-def plan_targets(responses: xr.DataArray, bands: Bands) -> Targets:
+def read_targets(responses: xr.DataArray, bands: Bands) -> TargetAxes:
     """Check the bands against the frequencies. Without bands, each frequency is one of its own."""
     edges, masks = {}, np.eye(responses.sizes.get("freq", 1), dtype=bool)
     if "freq" in responses.dims and "freq" in responses.coords:
@@ -68,7 +68,7 @@ def plan_targets(responses: xr.DataArray, bands: Bands) -> Targets:
     sites = tuple(str(dim) for dim in responses.dims[1:] if dim not in inner)
     n_sites = math.prod(responses.sizes[dim] for dim in sites)
     shape = (n_sites, masks.shape[1], responses.sizes[window] if window else 1)
-    return Targets(sites, inner, shape, edges, masks)
+    return TargetAxes(sites, inner, shape, edges, masks)
 
 
 @dataclass(frozen=True)

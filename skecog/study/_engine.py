@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from tqdm import tqdm
 
-from .._arrays import unit_vectors
+from .._arrays import inverse_length, summing_matrix, unit_vectors
 from .._parallel import n_threads, parallel_map
-from ..stats import CorrelationNull, Permutations, SignFlips, find_clusters, inverse_length
+from ..stats import CorrelationNull, Permutations, SignFlips, find_clusters
 from ._design import N_GROUPS, Folds
 from ._predict import Predictions, Responses, RidgeLayer
 
@@ -136,13 +135,6 @@ def _inflation(r: np.ndarray, n_images: int) -> np.ndarray:
     return np.sqrt(2 + near_chance)
 
 
-def _membership(groups: np.ndarray, n_groups: int) -> sparse.csr_array:
-    """The matrix that adds up the rows of each group."""
-    starts = np.append(0, np.cumsum(np.bincount(groups, minlength=n_groups)))
-    entries = np.ones(len(groups), np.float32), np.argsort(groups, kind="stable"), starts
-    return sparse.csr_array(entries, (n_groups, len(groups)))
-
-
 class _Scorer:
     """Pearson's r within one set of images, and how much each group of images moves it.
 
@@ -151,7 +143,7 @@ class _Scorer:
     """
 
     def __init__(self, values: np.ndarray, groups: np.ndarray) -> None:
-        self.n_images, self._add = len(values), _membership(groups, N_GROUPS)
+        self.n_images, self._add = len(values), summing_matrix(groups, N_GROUPS)
         absent = np.isnan(values)
         self._partial = np.flatnonzero(absent.any(axis=0))
         self._present = ~absent[:, self._partial]
@@ -196,7 +188,7 @@ class _Test:
         reach = 2 * np.sqrt(np.einsum("ij,ij->j", y, y)) / len(y)
         centre = np.median(y[:_GLIMPSE], axis=0).clip(-reach, reach)
         self._y, n_flipped = y[rows] - centre, engine.flips.signs.shape[1]
-        self._add = _membership(np.arange(len(self._y)) % n_flipped, n_flipped)
+        self._add = summing_matrix(np.arange(len(self._y)) % n_flipped, n_flipped)
         self._thesis = None
         if engine.permutations is not None:
             self._thesis = CorrelationNull(table[rows], engine.permutations, engine.device)
@@ -233,7 +225,7 @@ class _Test:
         for step in self._steps:
             rows = slice(step.start - self._steps[0].start, step.stop - self._steps[0].start)
             p, w = forward[rows], weights[rows]
-            # Every step gets a fixed size, larger for later steps, which have learnt more. A few
+            # Every step gets a fixed size, larger for later steps, which have learned more. A few
             # extreme predictions would make the sum noisy, so they are clipped.
             size = step.start**0.25
             scale = inverse_length(np.einsum("ij,ij->j", p, p) / len(p), 1e-30) * size

@@ -10,25 +10,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy.stats import false_discovery_control
 from tqdm import tqdm
 
 from .. import __version__
 from .._device import to_device
-from .._parameters import count, one_of
+from .._parameters import count, one_of, within
 from ..preprocessing import Bands
-from ..stats import Permutations, SignFlips, max_p_values, noise_ceiling
+from ..stats import Permutations, SignFlips, fdr_p_values, max_p_values, noise_ceiling
 from ._assemble import assemble
 from ._data import StudyData, read_study, split_subjects
 from ._design import (
     N_GROUPS,
     PARTS,
-    Targets,
+    TargetAxes,
     check_enough_images,
     check_folds,
     make_folds,
-    plan_targets,
     read_design,
+    read_targets,
 )
 from ._engine import N_FLIPPED, Arrays, Engine, run_blocks, tested_steps
 from ._group import GroupResult
@@ -156,8 +155,7 @@ def run_encoding_study(
     True
     """
     one_of("correction", correction, ["max", "fdr", "cluster"])
-    if not 0 < level < 1:
-        raise ValueError(f"level={level!r} must lie between 0 and 1, such as 0.05.")
+    within("level", level, 0, 1, "()")
     count("n_permutations", n_permutations)
     count("n_bootstrap", n_bootstrap)
     check_folds(cv, split)
@@ -179,7 +177,7 @@ def run_encoding_study(
         try:
             data = read_study(*arguments)
             check_enough_images(len(data.ids), cv, split)
-            checked[name] = data, plan_targets(data.trials, bands)
+            checked[name] = data, read_targets(data.trials, bands)
         except ValueError as error:
             if subjects is None:
                 raise
@@ -206,7 +204,7 @@ class _Options:
     seed: int
 
 
-def _run(data: StudyData, targets: Targets, options: _Options) -> EncodingResult:
+def _run(data: StudyData, targets: TargetAxes, options: _Options) -> EncodingResult:
     """One subject's study."""
     layers, seed, device = data.layers(), options.seed, options.device
     design = read_design(data, layers)
@@ -228,20 +226,19 @@ def _run(data: StudyData, targets: Targets, options: _Options) -> EncodingResult
         }
         rng = np.random.default_rng(seed)
         n_tested = folds.n_images - tested_steps(folds)[0].start
+        ridges = {
+            number: RidgeLayer(design.features(layer, folds.order, seed), folds, device)
+            for number, layer in enumerate(layers)
+            if number not in given
+        }
+        permutations = Permutations(n_tested, options.n_permutations, rng) if folds.valid else None
         engine = Engine(
-            layers=[
-                None
-                if layer.matrix is None
-                else RidgeLayer(design.features(layer, folds.order, seed), folds, device)
-                for layer in layers
-            ],
+            layers=[ridges.get(number) for number in range(len(layers))],
             models=pd.factorize(np.array([layer.model for layer in layers]))[0],
             folds=folds,
             groups=design.groups[folds.order],
             inside=targets.inside,
-            permutations=Permutations(n_tested, options.n_permutations, rng)
-            if folds.valid
-            else None,
+            permutations=permutations,
             flips=SignFlips(min(n_tested, N_FLIPPED), options.n_permutations, rng),
             multipliers=rng.standard_normal((options.n_bootstrap, N_GROUPS), np.float32),
             clusters=options.correction == "cluster",
@@ -294,7 +291,7 @@ def _run(data: StudyData, targets: Targets, options: _Options) -> EncodingResult
     return result
 
 
-def _neural_sites(data: StudyData, targets: Targets) -> np.ndarray:
+def _neural_sites(data: StudyData, targets: TargetAxes) -> np.ndarray:
     """Which sites are neither bad nor triggers."""
     sizes = {dim: data.trials.sizes[dim] for dim in targets.site_dims}
     mask = data.neural.variable if data.neural.dims[0] in sizes else xr.Variable((), True)
@@ -304,8 +301,7 @@ def _neural_sites(data: StudyData, targets: Targets) -> np.ndarray:
 def _corrected_p_values(found: Arrays, neural: np.ndarray, correction: str) -> np.ndarray:
     p_values = np.ones(found["statistic"].shape)
     if correction == "fdr":
-        own = found["uncorrected_p_value"][:, neural]
-        p_values[:, neural] = false_discovery_control(own.ravel()).reshape(own.shape)
+        p_values[:, neural] = fdr_p_values(found["uncorrected_p_value"][:, neural])
     else:
         statistic = found["cluster_mass" if correction == "cluster" else "statistic"]
         p_values[:, neural] = max_p_values(statistic[:, neural], found["null_max"])

@@ -19,14 +19,13 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from .._atomic import atomic_path
+from .._atomic import FilePath, atomic_path
 from .._optional import require
 from ._assemble import fisher_interval
 
 FORMAT_VERSION = 2
 SINGLE, GROUP = "skecog.EncodingResult", "skecog.GroupResult"
 
-FilePath = str | os.PathLike[str]
 Study = tuple[xr.Dataset, dict[str, Any]]
 
 _MARK = b"\nskecog sha256 "

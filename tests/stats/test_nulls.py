@@ -6,7 +6,6 @@ from scipy import stats
 
 from skecog.stats import (
     CorrelationNull,
-    Observed,
     Permutations,
     SignFlips,
     fdr_p_values,
@@ -58,7 +57,6 @@ def test_constant_and_absent_responses(device, strict_tensors):
     expected = [0, 0, pearson(y[kept, 2], predicted[kept, 2]), 0]
     found = CorrelationNull(y, Permutations(40, 50, random_state=0), device).test(predicted)
     np.testing.assert_allclose(found.r, expected, atol=1e-6)
-    np.testing.assert_allclose(Observed(y, device).correlate(predicted), expected, atol=1e-6)
     assert found.p_value[[0, 1, 3]].tolist() == [1, 1, 1]
 
 
