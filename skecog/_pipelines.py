@@ -29,3 +29,9 @@ def last_input(model: BaseEstimator, X: Any) -> Any:
     for step in all_steps(model)[:-1]:
         X = step.transform(X)
     return X
+
+
+def check_library(model: BaseEstimator, X: Any, y: Any) -> None:
+    """Refuse a model that chooses its reconstructions from a library which holds the images `y`."""
+    if hasattr(last := last_step(model), "check_library"):
+        last.check_library(last_input(model, X), y)

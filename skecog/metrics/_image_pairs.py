@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._pipelines import last_input, last_step
+from .._pipelines import last_step
 from ..images import ImagesLike, ValueRange, read_images
 
 ImageShape = Sequence[int] | None
@@ -67,9 +67,3 @@ def read_reconstructions(
     return read_images(
         drawn, image_shape=image_shape, value_range=value_range, overshoot=_OVERSHOOT
     ).stack()
-
-
-def check_library(model: Any, X: Any, y: Any) -> None:
-    """Refuse a model that chooses its reconstructions from a library which holds the images `y`."""
-    if hasattr(last := last_step(model), "check_library"):
-        last.check_library(last_input(model, X), y)

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 
 from .._parameters import count, one_of
-from .._pipelines import last_step
+from .._pipelines import check_library, last_step
 from ..images import ImagesLike, ValueRange, paired, read_images
 from ..model_selection import refuse_training_stimuli, repeat_groups, validation_split
 from ..trials import FittedInput, TrialsLike, find_absent, read_trials, trial_coord
@@ -27,7 +27,6 @@ from ._identification import (
 )
 from ._image_pairs import (
     ImageShape,
-    check_library,
     read_pairs,
     read_reconstructions,
 )

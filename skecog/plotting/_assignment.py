@@ -11,6 +11,7 @@ from matplotlib.colors import ListedColormap
 from ..preprocessing import Grid
 from ._electrodes import ElectrodeMapDisplay, place_sites
 from ._panels import (
+    Panels,
     band_label,
     layer_places,
     milliseconds,
@@ -87,7 +88,7 @@ class AssignmentDisplay:
         kind: str = "layer",
         *,
         grid: Grid | None = None,
-        ax: Any = None,
+        ax: Panels = None,
     ) -> Self:
         """Draw a study's assignments.
 
@@ -132,7 +133,7 @@ class AssignmentDisplay:
             bands=result.settings["bands"],
         ).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw the maps and the proportions.
 
         Parameters
@@ -164,10 +165,8 @@ class AssignmentDisplay:
             size = min(max(170 / n, 4), 8)
             display.colorbar_.set_ticks(range(n), labels=[*map(plain, self.names)], size=size)
             top.set_title(title)
-            self.sites_[band], self.proportions_[band] = (
-                display.sites_,
-                counts / (counts.sum() or 1),
-            )
+            self.sites_[band] = display.sites_
+            self.proportions_[band] = counts / (counts.sum() or 1)
             bars = bottom.bar(places, self.proportions_[band], color=colours, ec="0.3", lw=0.5)
             bottom.bar_label(bars, [str(count or "") for count in counts], size="x-small")
             name_all(bottom.xaxis, places, self.names)

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator
 
-from ..trials import read_trials, trial_coord, unwrap
-from ._by_subject import subject_panels, subject_rows
-from ._panels import name_ticks
+from .._pipelines import last_input, last_step
+from ..trials import read_trials, subject_rows, trial_coord, unwrap
+from ._panels import Panels, name_ticks, subject_panels
 
 _BATCH_VALUES = 2**23
 
@@ -42,7 +42,7 @@ class AttentionMapDisplay:
         self.maps = maps
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, X: Any, *, ax: Panels = None) -> Self:
         """Average a decoder's attention over the trials in which each channel is present.
 
         Parameters
@@ -59,13 +59,11 @@ class AttentionMapDisplay:
         AttentionMapDisplay
             The display.
         """
-        if isinstance(estimator, Pipeline):
-            X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
-        X = unwrap(X)
+        X, estimator = unwrap(last_input(estimator, X)), last_step(estimator)
         by_subject = subject_rows(trial_coord(X, "subject"), len(X))
         return cls({s: _mean_map(estimator, X, rows) for s, rows in by_subject.items()}).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw the maps.
 
         Parameters
@@ -89,7 +87,7 @@ class AttentionMapDisplay:
         return self
 
 
-def _mean_map(decoder: Any, X: Any, rows: np.ndarray) -> pd.DataFrame:
+def _mean_map(decoder: BaseEstimator, X: Any, rows: np.ndarray) -> pd.DataFrame:
     trials = read_trials(X)
     n_channels = trials.layout.shape[0]
     total = np.zeros((n_channels, n_channels))

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.metrics import ConfusionMatrixDisplay, confusion_matrix
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_consistent_length
 
-from ..trials import trial_coord
-from ._by_subject import subject_panels, subject_rows
-from ._panels import plain
+from ..trials import subject_rows, trial_coord
+from ._panels import Panels, plain, subject_panels
 
 _MOST_NUMBERED = 10  # classes, beyond which numbers in the cells would collide
 
@@ -45,7 +45,7 @@ class SubjectConfusionDisplay:
         self.counts = counts
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, y: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, X: Any, y: Any, *, ax: Panels = None) -> Self:
         """Predict test trials, and draw the result.
 
         Parameters
@@ -68,7 +68,7 @@ class SubjectConfusionDisplay:
 
     @classmethod
     def from_predictions(
-        cls, y_true: Any, y_pred: Any, subject: Any = None, *, ax: Any = None
+        cls, y_true: Any, y_pred: Any, subject: Any = None, *, ax: Panels = None
     ) -> Self:
         """Draw predictions that were made earlier, as by ``cross_val_predict``.
 
@@ -94,7 +94,7 @@ class SubjectConfusionDisplay:
             counts[name] = pd.DataFrame(matrix, labels, labels)
         return cls(counts).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw the matrices, in percent, with each subject's accuracy in its title.
 
         Parameters

@@ -160,12 +160,8 @@ class MontageDisplay:
             for number, (x, y) in zip(map(str, contacts), shape, strict=True):
                 ax.text(x, y, number, size=6, ha="center", va="center_baseline", parse_math=False)
         ax.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]), xticks=[], yticks=[], aspect="equal")
-        count = (
-            f"Bipolar pairs: {len(self.pairs)}"
-            if self.pairs
-            else f"Bad channels: {len(self.excluded)}"
-        )
-        ax.set_title(count, pad=20)
+        counted = "Bipolar pairs" if self.pairs else "Bad channels"
+        ax.set_title(f"{counted}: {len(self.pairs or self.excluded)}", pad=20)
         ax.set_xlabel(note, size=8, parse_math=False)
         ax.set_frame_on(False)
         self.ax_, self.figure_ = ax, ax.figure

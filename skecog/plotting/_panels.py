@@ -1,36 +1,59 @@
 """What the Displays share: axes, labels and time-frequency maps."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.collections import QuadMesh
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+Panels = Axes | Sequence[Axes] | np.ndarray | None  # where to draw; None for a new figure
+
 PANEL = (4.8, 3.6)  # inches
+AXIS_LABELS = {"freq": "Frequency (Hz)", "window": "Window centre (s)", "time": "Time (s)"}
 _EDGE: dict[str, Any] = {"facecolor": (1, 1, 1, 0.3), "hatch": "///", "edgecolor": "0.45", "lw": 0}
 
 
-def panels(ax: Any, n_rows: int, n_columns: int) -> list[Axes]:
+def panels(ax: Panels, n_rows: int, n_columns: int) -> list[Axes]:
     """The axes given, or those of a new figure, as a flat list."""
     if ax is None:
         size = (PANEL[0] * n_columns, PANEL[1] * n_rows)
         ax = plt.figure(figsize=size, layout="constrained").subplots(n_rows, n_columns)
-    if np.size(ax) != n_rows * n_columns:
-        raise ValueError(f"ax has {np.size(ax)} axes, but this plot needs {n_rows * n_columns}.")
-    return list(np.ravel(ax))
+    axes = list(np.array(ax).flat)
+    if len(axes) != n_rows * n_columns:
+        raise ValueError(f"ax has {len(axes)} axes, but this plot needs {n_rows * n_columns}.")
+    return axes
 
 
-def plain(text: Any) -> str:
+def wrapped_panels(ax: Panels, n_panels: int, most_columns: int) -> list[Axes]:
+    """The axes given, or those of a new figure with as many rows as they need."""
+    n_rows = math.ceil(n_panels / most_columns) if ax is None else 1
+    axes = panels(ax, n_rows, math.ceil(n_panels / n_rows))
+    for spare in axes[n_panels:]:
+        spare.remove()
+    return axes[:n_panels]
+
+
+def subject_panels(ax: Panels, subjects: Collection[object]) -> list[Axes]:
+    """One titled panel for each subject."""
+    axes = wrapped_panels(ax, len(subjects), most_columns=3)
+    for panel, subject in zip(axes, subjects, strict=True):
+        panel.set_title("" if subject is None else f"Subject {plain(subject)}")
+    return axes
+
+
+def plain(text: object) -> str:
     """A name from the user's data, which matplotlib must not read as a formula."""
     return str(text).replace("$", r"\$")
 
 
-def name_ticks(axis: Any, names: Sequence[str], most: int = 20, **style: Any) -> None:
+def name_ticks(axis: Axis, names: Sequence[str], most: int = 20, **style: Any) -> None:
     """Label the positions 0, 1, ... of an axis, leaving some out if they would collide."""
     places = range(0, len(names), -(-len(names) // most))
     axis.set_ticks(places, [plain(names[i]) for i in places], **style)
@@ -55,7 +78,7 @@ def layer_places(models: Sequence[str]) -> np.ndarray:
     return np.arange(len(models)) + gaps
 
 
-def name_all(axis: Any, places: np.ndarray, names: Sequence[str]) -> None:
+def name_all(axis: Axis, places: np.ndarray, names: Sequence[str]) -> None:
     """Label every place of a horizontal axis, in type that is small enough."""
     size = min(max(230 / (np.ptp(places) + 1), 4), 9)
     axis.set_ticks(places, [plain(name) for name in names], rotation=90, size=size)
@@ -70,7 +93,7 @@ def axis_label(values: xr.DataArray, dim: str) -> str:
     """The axis's name, with its unit if it has labels."""
     if dim not in values.coords:
         return {"freq": "Frequency number", "window": "Window number"}.get(dim, "Sample")
-    return {"freq": "Frequency (Hz)", "window": "Window centre (s)", "time": "Time (s)"}[dim]
+    return AXIS_LABELS[dim]
 
 
 def label_x(ax: Axes, values: xr.DataArray, dim: str) -> None:

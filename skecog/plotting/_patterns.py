@@ -6,15 +6,12 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 
 from .._parameters import one_of
-from ._by_subject import subject_rows
-from ._panels import name_ticks, panels, plain
-
-_AXIS_LABELS = {"time": "Time (s)", "window": "Window centre (s)", "freq": "Frequency (Hz)"}
+from .._pipelines import last_step
+from ..trials import subject_rows
+from ._panels import AXIS_LABELS, Panels, name_ticks, panels, plain
 
 
 class PatternDisplay:
@@ -53,7 +50,7 @@ class PatternDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: BaseEstimator, *, label: Any = None, ax: ArrayLike | None = None
+        cls, estimator: BaseEstimator, *, label: Any = None, ax: Panels = None
     ) -> Self:
         """Draw the patterns of a fitted decoder.
 
@@ -71,10 +68,9 @@ class PatternDisplay:
         PatternDisplay
             The display.
         """
-        decoder = estimator[-1] if isinstance(estimator, Pipeline) else estimator
-        return cls(decoder.patterns_, label).plot(ax)
+        return cls(last_step(estimator).patterns_, label).plot(ax)
 
-    def plot(self, ax: ArrayLike | None = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw the maps, all on one colour scale.
 
         Parameters
@@ -92,9 +88,7 @@ class PatternDisplay:
         else:
             one_of("label", self.label, self.patterns["label"].values.tolist())
             shown, name = self.patterns.sel(label=self.label), plain(self.label)
-        n = shown.sizes["electrode"]
-        subjects = np.broadcast_to(shown["subject"], n) if "subject" in shown.coords else None
-        rows = subject_rows(subjects, n)
+        rows = subject_rows(shown.coords.get("subject"), shown.sizes["electrode"])
         columns = [(view, dim) for view in shown for dim in shown[view].dims[1:] or [None]]
         top = max(float(abs(values).max()) for values in shown.values()) or 1
         signed = self.label is not None
@@ -123,5 +117,5 @@ def _draw(ax: Axes, values: xr.DataArray, dim: Any, style: dict[str, Any]) -> Qu
     elif dim is None:
         ax.set_xticks([])
     name_ticks(ax.yaxis, values["electrode"].values.tolist(), 16, fontsize="small")
-    ax.set(xlabel=_AXIS_LABELS.get(dim, ""), ylabel="Electrode", ylim=(len(peaks) - 0.5, -0.5))
+    ax.set(xlabel=AXIS_LABELS.get(dim, ""), ylabel="Electrode", ylim=(len(peaks) - 0.5, -0.5))
     return mesh

@@ -1,13 +1,14 @@
 """The optimised and the preferred images of one target (thesis figure 2-11)."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils import Bunch
 
+from ._panels import Panels
 from ._tiles import draw_tiles
 
 
@@ -41,7 +42,7 @@ class PreferredImagesDisplay:
         self.preferred = preferred
         self.optimized = optimized
 
-    def plot(self, axes: Any = None) -> Self:
+    def plot(self, axes: Panels = None) -> Self:
         """Draw the panels.
 
         Parameters
@@ -56,9 +57,9 @@ class PreferredImagesDisplay:
         shape = (2, 1 if self.optimized is None else 2)
         if axes is None:
             _, axes = plt.subplots(*shape, figsize=(3 * shape[1], 6.4), layout="constrained")
-        if np.size(axes) != math.prod(shape):
-            raise ValueError(f"axes holds {np.size(axes)} axes, but {shape} panels are drawn.")
-        self.axes_ = np.reshape(axes, shape)
+        if (given := np.array(axes)).size != math.prod(shape):
+            raise ValueError(f"axes holds {given.size} axes, but {shape} panels are drawn.")
+        self.axes_ = given.reshape(shape)
         for row, (end, goal) in enumerate([("highest", "maximized"), ("lowest", "minimized")]):
             self._draw_preferred(self.axes_[row, -1], end)
             if self.optimized is not None:

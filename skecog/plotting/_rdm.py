@@ -13,7 +13,16 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import squareform
 from scipy.stats import rankdata
 
-from ._panels import axis_label, is_logarithmic, logarithmic, name_ticks, panels, plain
+from ._panels import (
+    Panels,
+    axis_label,
+    is_logarithmic,
+    logarithmic,
+    name_ticks,
+    panels,
+    plain,
+    wrapped_panels,
+)
 
 _MOST_PANELS = 16
 _UNITS = {"time": " s", "window": " s", "freq": " Hz"}
@@ -68,7 +77,7 @@ class RDMDisplay:
         categories: str | ArrayLike | None = None,
         *,
         percentiles: bool = False,
-        ax: Axes | ArrayLike | None = None,
+        ax: Panels = None,
     ) -> Self:
         """Draw the matrices.
 
@@ -90,7 +99,7 @@ class RDMDisplay:
         """
         return cls(rdms, categories, percentiles).plot(ax)
 
-    def plot(self, ax: Axes | ArrayLike | None = None, *, cmap: str = "viridis") -> Self:
+    def plot(self, ax: Panels = None, *, cmap: str = "viridis") -> Self:
         """Draw the matrices.
 
         Parameters
@@ -108,14 +117,11 @@ class RDMDisplay:
         titled = _titled_matrices(self.rdms)
         first = titled[0][1]
         categories = self._categories([matrix for _, matrix in titled])
-        codes, names = pd.factorize(
-            np.zeros(len(first)) if categories is None else categories,
-            sort=True,
-            use_na_sentinel=False,
-        )
+        groups = np.zeros(len(first)) if categories is None else categories
+        codes, names = pd.factorize(groups, sort=True, use_na_sentinel=False)
         order = np.argsort(codes, kind="stable")
         values = [self._shown(matrix, first)[np.ix_(order, order)] for _, matrix in titled]
-        self.ax_ = _grid_of_panels(ax, len(titled))
+        self.ax_ = wrapped_panels(ax, len(titled), most_columns=4)
         self.figure_, self.images_ = self.ax_[0].figure, []
         shares_scale = self.percentiles or not isinstance(self.rdms, Mapping)
         norm = Normalize(np.nanmin(values), np.nanmax(values)) if shares_scale else None
@@ -196,16 +202,6 @@ def _describe(selected: xr.DataArray) -> str:
                 f"{value:.3g}{_UNITS.get(name, '')}" if isinstance(value, float) else str(value)
             )
     return ", ".join(parts)
-
-
-def _grid_of_panels(ax: Axes | ArrayLike | None, n_panels: int) -> list[Axes]:
-    if ax is not None or n_panels <= 4:
-        return panels(ax, 1, n_panels)
-    n_rows = math.ceil(n_panels / 4)
-    grid = panels(None, n_rows, math.ceil(n_panels / n_rows))
-    for unused in grid[n_panels:]:
-        unused.remove()
-    return grid[:n_panels]
 
 
 def _mark_categories(ax: Axes, names: np.ndarray, sizes: np.ndarray) -> None:

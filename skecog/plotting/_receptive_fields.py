@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._arrays import nearest_label
+from .._pipelines import last_step
 from ..images import read_images
 from ._panels import name_ticks, panels, plain
 
@@ -99,7 +100,7 @@ class ReceptiveFieldDisplay:
         -------
         ReceptiveFieldDisplay
         """
-        estimator = getattr(estimator, "best_estimator_", estimator)
+        estimator = last_step(estimator)
         check_is_fitted(estimator)
         if not hasattr(estimator, "receptive_fields_"):
             raise ValueError(f"estimator={estimator!r} must be a fitted ReceptiveFieldEncoder.")

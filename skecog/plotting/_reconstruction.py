@@ -7,12 +7,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from .._arrays import take_rows
 from .._parameters import count
+from .._pipelines import check_library, last_input, last_step
 from ..images import Images, paired, read_images
 from ..metrics import read_reconstructions
-from ..metrics._image_pairs import check_library, last_input, last_step
 from ..trials import trial_coord
 from ._tiles import draw_tiles
 
@@ -88,7 +90,9 @@ class ReconstructionDisplay:
         return cls._at_one_size(shown, made, rows).plot(ax)
 
     @classmethod
-    def from_samples(cls, model: Any, X: Any, y: Any, n_samples: int = 4, **settings: Any) -> Self:
+    def from_samples(
+        cls, model: BaseEstimator, X: Any, y: Any, n_samples: int = 4, **settings: Any
+    ) -> Self:
         """Draw several samples for each of some trials, and their mean.
 
         What the samples share is what the signals say. The rest is the prior's invention.
@@ -241,7 +245,9 @@ class RetrievalDisplay:
         self.indices = indices
 
     @classmethod
-    def from_estimator(cls, model: Any, X: Any, y: Any, k: int = 4, **settings: Any) -> Self:
+    def from_estimator(
+        cls, model: BaseEstimator, X: Any, y: Any, k: int = 4, **settings: Any
+    ) -> Self:
         """Find the best matches for trials picked at random, and draw them.
 
         Parameters
@@ -311,7 +317,7 @@ def _draw_rows(
     return image, ax
 
 
-def _bayesian(model: Any) -> Any:
+def _bayesian(model: BaseEstimator) -> Any:
     if not hasattr(last := last_step(model), "retrieve"):
         raise ValueError(f"model ends in {last!r}. Pass a fitted BayesianReconstructor.")
     return last
@@ -349,4 +355,4 @@ def _pick_trials(
         raise ValueError(f"X has {len(X)} trials, but y has {len(shown)} images.")
     rows = _pick(shown, n_images, indices, random_state)
     X = np.asarray(X) if isinstance(X, list | tuple) else X
-    return getattr(X, "iloc", X)[rows], shown.take(rows), rows, form
+    return take_rows(X, rows), shown.take(rows), rows, form

@@ -10,6 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from ._panels import (
+    Panels,
     band_label,
     draw_time_frequency,
     is_logarithmic,
@@ -69,7 +70,12 @@ class EncodingScoreDisplay:
 
     @classmethod
     def from_result(
-        cls, result: Any, *, relative: bool = False, significant_only: bool = False, ax: Any = None
+        cls,
+        result: Any,
+        *,
+        relative: bool = False,
+        significant_only: bool = False,
+        ax: Panels = None,
     ) -> Self:
         """Draw a study's scores.
 
@@ -114,7 +120,7 @@ class EncodingScoreDisplay:
         label = "Held-out r / noise ceiling" if relative else "Held-out r"
         return cls(xr.DataArray(values, coords, ["site", *inner[:1]]), by_window, label).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw the panels.
 
         Parameters

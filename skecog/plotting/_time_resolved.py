@@ -1,6 +1,6 @@
 """Decoding scores over time, and their generalisation from one time to another."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.colors import CenteredNorm
 
-from ._panels import axis_label, panels, plain, window_dim
+from ._panels import Panels, axis_label, panels, plain, window_dim
 
 _SCORE_NAMES = {"roc_auc": "AUC", "r2": "$R^2$", "": "Score"}
 
@@ -51,7 +51,7 @@ class TimeResolvedDisplay:
         self.alpha = alpha
 
     @classmethod
-    def from_scores(cls, scores: xr.Dataset, *, alpha: float = 0.05, ax: Any = None) -> Self:
+    def from_scores(cls, scores: xr.Dataset, *, alpha: float = 0.05, ax: Panels = None) -> Self:
         """Draw the scores.
 
         Parameters
@@ -70,7 +70,7 @@ class TimeResolvedDisplay:
         """
         return cls(scores, alpha).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw the scores.
 
         Parameters

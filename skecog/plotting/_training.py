@@ -1,12 +1,13 @@
 """A network's losses over the epochs."""
 
-from typing import Any, Self
+from typing import Self
 
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator
 
-from ._panels import panels, plain
+from .._pipelines import last_step
+from ._panels import Panels, panels, plain
 
 
 class TrainingCurveDisplay:
@@ -40,7 +41,7 @@ class TrainingCurveDisplay:
         self.best_epoch = best_epoch
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: Panels = None) -> Self:
         """Draw the training of a fitted network.
 
         Parameters
@@ -55,10 +56,10 @@ class TrainingCurveDisplay:
         TrainingCurveDisplay
             The display.
         """
-        network = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+        network = last_step(estimator)
         return cls(network.history_, network.best_epoch_).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw the curves.
 
         Parameters
