@@ -40,7 +40,7 @@ def one_of(name: str, value: object, choices: Iterable[object]) -> None:
         raise ValueError(f"{name}={value!r} must be one of {choices}.")
 
 
-def count(name: str, value: object, least: int = 1) -> int:
+def whole_number(name: str, value: object, least: int = 1) -> int:
     """Return `value` if it is a whole number of at least `least`."""
     if not (isinstance(value, numbers.Integral) and int(value) >= least):
         raise ValueError(f"{name}={value!r} must be a whole number, {least} or more.")

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from .._fitting import whole_fit, whole_update
-from .._parameters import count, one_of
+from .._parameters import one_of, whole_number
 from .._saving import Saveable, State
 from ..model_selection import inner_folds
 from ..trials import TrialsLike
@@ -232,7 +232,7 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
     def _fit(
         self, X: TrialsLike, y: ArrayLike, groups: ArrayLike | None
     ) -> tuple[LabelledTrials, HeldOut]:
-        count("n_splits", self.n_splits, 2)
+        whole_number("n_splits", self.n_splits, 2)
         one_of("gain_correction", self.gain_correction, GAIN_CORRECTIONS)
         one_of("transfer", self.transfer, TRANSFERS)
         views = [self.views] if isinstance(self.views, str) else self.views

@@ -14,7 +14,7 @@ from skorch.callbacks import Callback
 
 from .._atomic import FilePath
 from .._fitting import whole_fit, whole_update
-from .._parameters import count, one_of, within
+from .._parameters import one_of, whole_number, within
 from .._saving import State
 from ..model_selection import validation_split
 from ..nn import (
@@ -362,8 +362,8 @@ class SetDecoder(BaseSetDecoder, NetworkEstimator[SetNetwork]):
         within("learning_rate", self.learning_rate, 0, ends="()")
         for name in ("patience", "halve_after"):
             if getattr(self, name) is not None:
-                count(name, getattr(self, name))
-        if count("width", self.width) % N_HEADS:
+                whole_number(name, getattr(self, name))
+        if whole_number("width", self.width) % N_HEADS:
             raise ValueError(f"width={self.width!r} must be a multiple of {N_HEADS}.")
 
     def _new_linear(self, seed: int | np.random.RandomState | None) -> LinearSetDecoder:

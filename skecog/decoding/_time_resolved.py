@@ -20,7 +20,7 @@ from sklearn.model_selection import BaseCrossValidator, check_cv
 from sklearn.utils.multiclass import type_of_target
 
 from .._parallel import parallel_map
-from .._parameters import count
+from .._parameters import whole_number
 from ..model_selection import (
     Exchangeability,
     Split,
@@ -116,7 +116,7 @@ def time_resolved_scores(
     >>> result.time[result.p_value <= 0.05].values
     array([0.2, 0.3])
     """
-    count("n_permutations", n_permutations, 0)
+    whole_number("n_permutations", n_permutations, 0)
     X, y = unwrap(X), np.asarray(y)
     trials = read_trials(X)
     classify = estimator is None or is_classifier(estimator)
@@ -182,7 +182,7 @@ def _make_folds(
     seed: int | None,
 ) -> list[Split]:
     if isinstance(cv, Integral):
-        n_splits = count("cv", cv, 2)
+        n_splits = whole_number("cv", cv, 2)
         return inner_folds(
             X,
             y,

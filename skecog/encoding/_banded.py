@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from tqdm import tqdm
 
-from .._parameters import count
+from .._parameters import whole_number
 from ._ridge import CrossValidation, LinearEncoder, as_table
 from ._solver import LinearModel, RidgeSolver, Splits, column_squares, feature_scale, repeats_differ
 
@@ -100,7 +100,7 @@ class BandedRidgeEncoder(LinearEncoder):
         runs: np.ndarray | None,
         cv: str | int | Splits | None,
     ) -> LinearModel:
-        count("n_iter", self.n_iter)
+        whole_number("n_iter", self.n_iter)
         self.bands_ = _read_bands(self.bands, X.shape[1])
         band_of = np.empty(X.shape[1], int)
         for number, columns in enumerate(self.bands_.values()):

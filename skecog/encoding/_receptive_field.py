@@ -19,7 +19,7 @@ from .._arrays import group_means
 from .._device import Array, pick_device, to_device
 from .._fitting import whole_fit
 from .._parallel import thread_map
-from .._parameters import count
+from .._parameters import whole_number
 from ..features import CNNFeatures, ImageFeatures, PixelFeatures
 from ..images import Images, ImagesLike, paired, read_images
 from ..model_selection import repeat_groups
@@ -181,8 +181,8 @@ class ReceptiveFieldEncoder(BaseEncoder):
         -------
         self
         """
-        count("n_components", self.n_components)
-        count("n_landmarks", self.n_landmarks, 2)
+        whole_number("n_components", self.n_components)
+        whole_number("n_landmarks", self.n_landmarks, 2)
         pick_device(self.device or "cpu")
         rng, features = check_random_state(self.random_state), self._unfitted_features()
         self._reading = self._image_form(features[0])

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._device import pick_device
 from .._fitting import whole_fit
-from .._parameters import count
+from .._parameters import whole_number
 from ..images import Images, ImagesLike, check_paired, read_images
 from ..trials import trial_coord
 from ._cache import FeatureCache
@@ -76,9 +76,9 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
         self
         """
         pick_device(self.device or "cpu")
-        count("batch_size", self.batch_size)
+        whole_number("batch_size", self.batch_size)
         if self.pool_size is not None:
-            count("pool_size", self.pool_size)
+            whole_number("pool_size", self.pool_size)
         check_paired(X, trial_coord(y, "stimulus"))
         self._read(X, reset=True)
         loader = self._loader()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._device import pick_device
-from .._parameters import count, within
+from .._parameters import whole_number, within
 from ..images import as_size
 from ._base import ImageFeatures
 from ._extract import as_grey, average_maps
@@ -197,7 +197,7 @@ class GaborFeatures(ImageFeatures):
         return _GaborBank(
             size,
             {f"cycles_{value:g}": float(value) for value in cycles},
-            count("n_orientations", self.n_orientations),
+            whole_number("n_orientations", self.n_orientations),
             within("bandwidth", self.bandwidth, 0, 3, ends="(]"),
             self.device or "cpu",
         )

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from tqdm.auto import trange
 
 from .._arrays import nearest_label
-from .._parameters import count, one_of, within
+from .._parameters import one_of, whole_number, within
 from .._pipelines import all_steps, best_model
 from ..features import DifferentiableEncoder, FourierImages
 from ..images import ImagesLike, read_images
@@ -64,7 +64,7 @@ def preferred_images(
     >>> bool(preferred_images(model, images, 0).highest[0] == images[..., 0].argmax())
     True
     """
-    count("n_images", n_images)
+    whole_number("n_images", n_images)
     model, reader = _model_and_reader(model)
     given = read_images(images, image_shape=reader.image_shape, value_range=reader.value_range)
     distinct, index = given.distinct()
@@ -150,7 +150,7 @@ def optimize_images(
     array([1., 0.]...)
     """
     one_of("basis", basis, ("fourier", "pixels"))
-    count("n_steps", n_steps)
+    whole_number("n_steps", n_steps)
     amounts = {"learning_rate": learning_rate, "jitter": jitter, "rotation": rotation}
     for name, value in amounts.items():
         within(name, value or 0, 0, ends="[)")

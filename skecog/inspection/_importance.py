@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 from .._arrays import take_rows
-from .._parameters import count, one_of, positive
+from .._parameters import one_of, positive, whole_number
 from .._pipelines import best_model
 from ..model_selection import refuse_training_stimuli
 from ..trials import Trials, read_trials, subject_rows, unwrap
@@ -101,7 +101,7 @@ def importance(
     array([0. , 0.5, 0. ])
     """
     one_of("over", over, _AXES)
-    count("n_repeats", n_repeats)
+    whole_number("n_repeats", n_repeats)
     if width is not None:
         positive("width", width, "seconds, hertz or steps")
         if over == "channel" or groups is not None:

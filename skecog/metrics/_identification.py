@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import gen_batches
 
 from .._arrays import unit_vectors
-from .._parameters import count
+from .._parameters import whole_number
 from ..images import Images, ImagesLike, ValueRange
 from ._image_pairs import ImageShape, read_pairs
 
@@ -93,7 +93,7 @@ def top_k_retrieval(
     >>> top_k_retrieval(images, images[[0, 1, 3, 2]])
     0.5
     """
-    count("k", k)
+    whole_number("k", k)
     shown, made = read_pairs(y_true, y_pred, image_shape, value_range)
     return _rank_images(shown, made, features).top(k)
 
@@ -124,7 +124,7 @@ def top_k_accuracy(
     >>> top_k_accuracy([[3, 1, 2], [5, 5, 0]], [0, 1])
     0.75
     """
-    count("k", k)
+    whole_number("k", k)
     scores, truth = np.asarray(scores, float), np.array(np.asarray(truth).tolist())
     if scores.ndim != 2 or not scores.size:
         raise ValueError(f"scores of shape {scores.shape} must be (n, n_candidates).")

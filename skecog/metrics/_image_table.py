@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 
-from .._parameters import count, one_of
+from .._parameters import one_of, whole_number
 from .._pipelines import check_library, last_step
 from ..images import ImagesLike, ValueRange, paired, read_images
 from ..model_selection import refuse_training_stimuli, repeat_groups, validation_split
@@ -151,7 +151,7 @@ def reconstruction_table(
         raise ValueError(
             f"models must map names, other than {_BASELINES}, to estimators or images."
         )
-    count("k", k)
+    whole_number("k", k)
     if shuffled and (taken := {f"{name}, shuffled" for name in models} & set(models)):
         raise ValueError(f"models has {taken}, which the table adds itself. Pass shuffled=False.")
     y_train = paired(y_train, trial_coord(X_train, "stimulus"))

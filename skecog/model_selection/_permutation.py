@@ -18,7 +18,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._arrays import group_means, take_rows
 from .._parallel import on_cluster, receive, share
-from .._parameters import count
+from .._parameters import whole_number
 from ..trials import unwrap
 from ._exchange import Exchangeability
 from ._labels import find_classes, find_codes, is_constant, lone_classes, n_rows
@@ -120,7 +120,7 @@ def stimulus_permutation_test_score(
     >>> score, p
     (1.0, 0.05)
     """
-    count("n_permutations", n_permutations, 1)
+    whole_number("n_permutations", n_permutations, 1)
     X, y = unwrap(X), unwrap(y)
     if y is None or n_rows(X) != n_rows(y):
         raise ValueError(f"y must have one row for each of the {n_rows(X)} trials of X.")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
-from .._parameters import count, within
+from .._parameters import whole_number, within
 from ..trials import unwrap
 from ._labels import (
     cross,
@@ -42,7 +42,7 @@ class _KFold(BaseCrossValidator):
     __metadata_request__split = {"groups": True}  # noqa: RUF012
 
     def __init__(self, n_splits: int) -> None:
-        count("n_splits", n_splits, 2)
+        whole_number("n_splits", n_splits, 2)
         self.n_splits = n_splits
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: ArrayLike | None = None) -> int:
@@ -176,7 +176,7 @@ class RunKFold(_KFold):
 
     def __init__(self, n_splits: int = 5, *, gap: int = 5) -> None:
         super().__init__(n_splits)
-        count("gap", gap, 0)
+        whole_number("gap", gap, 0)
         self.gap = gap
 
     def split(self, X: Any, y: Any = None, groups: ArrayLike | None = None) -> Iterator[Split]:
@@ -350,7 +350,7 @@ def inner_folds(
     >>> sorted(valid.tolist() for train, valid in inner_folds(features))
     [[0, 3], [1, 4], [2, 5]]
     """
-    shares = [1.0] * count("n_splits", n_splits, 2)
+    shares = [1.0] * whole_number("n_splits", n_splits, 2)
     splits = _inner_splits(X, y, groups, runs, shares, stratify, complete, random_state)
     return [(train, valid) for train, valid in splits if len(valid)]
 

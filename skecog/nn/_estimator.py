@@ -17,7 +17,7 @@ from skorch.history import History
 
 from .._atomic import FilePath
 from .._device import pick_device
-from .._parameters import count
+from .._parameters import whole_number
 from .._saving import Saveable, State
 from ._net import Net, Rows, seeded
 
@@ -51,8 +51,8 @@ class NetworkEstimator(Saveable, Generic[Module]):
     def _begin_fit(self) -> int:
         """Record the parameters, check the shared ones, and return this fit's seed."""
         self._record_settings()
-        count("max_epochs", self.max_epochs, 0)
-        count("batch_size", self.batch_size)
+        whole_number("max_epochs", self.max_epochs, 0)
+        whole_number("batch_size", self.batch_size)
         pick_device(self.device)
         if self.checkpoint is not None and Path(self.checkpoint).is_file():
             raise ValueError(f"checkpoint={self.checkpoint} is a file. Pass a folder.")

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from .._arrays import take_rows
-from .._parameters import count
+from .._parameters import whole_number
 from .._pipelines import check_library, last_input, last_step
 from ..images import Images, paired, read_images
 from ..metrics import read_reconstructions
@@ -332,7 +332,7 @@ def _pick(
     index = shown.distinct()[1]
     order = check_random_state(random_state).permutation(len(index))
     firsts = np.sort(np.unique(index[order], return_index=True)[1])
-    return order[firsts[: count("n_images", n_images)]]
+    return order[firsts[: whole_number("n_images", n_images)]]
 
 
 def _pick_trials(

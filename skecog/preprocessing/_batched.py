@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
-from .._parameters import count
+from .._parameters import whole_number
 from ..trials import Layout, Trials, find_absent, read_trials, take_coords
 from ._step import Batch, Stage, Step, Stream, with_attrs
 
@@ -74,7 +74,7 @@ class Batched(Step):
         return getattr(next(flatten_steps(self.transformer), None), "_columns", "time")
 
     def _open(self, X: Any, reset: bool) -> Stream:
-        size = None if self.batch_size is None else count("batch_size", self.batch_size)
+        size = None if self.batch_size is None else whole_number("batch_size", self.batch_size)
         stream = super()._open(X, reset)
         return replace(stream, batch_size=size, n_jobs=self.n_jobs, verbose=bool(self.verbose))
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtr
 
-from .._parameters import count, positive
+from .._parameters import positive, whole_number
 from ..trials import Layout, TimeAxis
 from ._step import Apply, Stage, Step, Stream
 
@@ -67,7 +67,7 @@ class BandpassFilter(Step):
     def _fit(self, stream: Stream) -> None:
         sfreq = stream.layout.rate(self.sfreq)
         nyquist = sfreq / 2
-        count("order", self.order)
+        whole_number("order", self.order)
         low = 0 if self.low is None else positive("low", self.low, "hertz, or None")
         high = None if self.high is None else positive("high", self.high, "hertz, or None")
         if not (0 < low < nyquist if high is None else low < high < nyquist):
@@ -145,8 +145,10 @@ class NotchFilter(Step):
     def _fit(self, stream: Stream) -> None:
         sfreq = stream.layout.rate(self.sfreq)
         width = positive("width", self.width, "hertz")
-        count("order", self.order)
-        n_lines = None if self.n_harmonics == "auto" else count("n_harmonics", self.n_harmonics)
+        whole_number("order", self.order)
+        n_lines = (
+            None if self.n_harmonics == "auto" else whole_number("n_harmonics", self.n_harmonics)
+        )
         mains = self._known_mains(stream.layout, sfreq, width)
         if mains is None or n_lines is None:
             mains, lines = find_mains(stream, sfreq, mains, width)

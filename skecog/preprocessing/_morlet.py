@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import fft
 
 from .._device import Array, copy_to, namespace, to_device
-from .._parameters import count, positive_values
+from .._parameters import positive_values, whole_number
 from ..trials import Interval, Layout, TimeAxis
 from ._bands import BandMeans
 from ._baseline import Decibels, centre
@@ -131,7 +131,7 @@ class MorletAmplitude(Step):
         untimed = self.tmin is None and self.crop is None and "time" not in layout.coords
         axis = layout.time_axis(self.sfreq, 0.0 if untimed else self.tmin)
         span = axis.samples((None, None) if self.crop is None else self.crop, "crop")
-        kept = range(span.start, span.stop, count("decim", self.decim))
+        kept = range(span.start, span.stop, whole_number("decim", self.decim))
         self.freqs_, self.n_cycles_ = self._choose_wavelets(axis.sfreq / 2)
         sds = self.n_cycles_ / (2 * np.pi * self.freqs_)
         if sds.max() * axis.sfreq > _LONGEST * axis.n:

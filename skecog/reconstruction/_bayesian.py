@@ -21,7 +21,7 @@ from tqdm.auto import tqdm
 
 from .._device import pick_device
 from .._fitting import whole_fit
-from .._parameters import count, within
+from .._parameters import whole_number, within
 from ..encoding import ReceptiveFieldEncoder
 from ..features import CNNFeatures, DifferentiableEncoder
 from ..images import Images, ImagesLike, ValueRange, list_images, read_images
@@ -241,7 +241,7 @@ class BayesianReconstructor(Reconstructor):
         ndarray of shape (trial, n, H, W, C)
             Floats in 0..1. Each image is laid out like the training images.
         """
-        count("n", n)
+        whole_number("n", n)
         signals, seed = self._read_signals(X), self._seed
         if random_state is not None:
             seed = int(check_random_state(random_state).randint(2**31))
@@ -277,7 +277,7 @@ class BayesianReconstructor(Reconstructor):
             images : ndarray of shape (trial, k, H, W, 1 or 3)
                 The matches, in 0..1.
         """
-        count("k", k)
+        whole_number("k", k)
         signals = self._read_signals(X)
         if self._library is None:
             raise ValueError(
@@ -352,10 +352,10 @@ class BayesianReconstructor(Reconstructor):
 
     def _check_params(self) -> None:
         pick_device(self.device)
-        count("batch_size", self.batch_size)
+        whole_number("batch_size", self.batch_size)
         within("emphasis", self.emphasis, 0, ends="()")
         if self.n_steps is not None:
-            count("n_steps", self.n_steps)
+            whole_number("n_steps", self.n_steps)
         if self.temperature != "auto":
             within("temperature", self.temperature, 0, ends="()")
 
@@ -504,7 +504,7 @@ class BayesianReconstructor(Reconstructor):
             self._denoiser.to(device)
         try:
             with self._progress("Images", len(made)) as bar:
-                for rows in gen_batches(len(made), count("batch_size", self.batch_size)):
+                for rows in gen_batches(len(made), whole_number("batch_size", self.batch_size)):
                     images = draw(np.arange(len(made))[rows]).permute(0, 2, 3, 1).cpu().numpy()
                     made[rows] = form.resize(images)
                     bar.update(len(images))

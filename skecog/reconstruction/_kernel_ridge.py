@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._fitting import whole_fit
 from .._parallel import thread_map
-from .._parameters import count, one_of, within
+from .._parameters import one_of, whole_number, within
 from .._saving import Saveable, State
 from ..encoding import RidgeSolver
 from ..images import ImagesLike, ValueRange
@@ -232,7 +232,7 @@ class KernelRidgeReconstructor(Reconstructor, Saveable):
 
     def _check_params(self) -> None:
         for name in ("n_components", "n_directions", "n_landmarks"):
-            count(name, getattr(self, name))
+            whole_number(name, getattr(self, name))
         within("gamma", self.gamma, 0, ends="()")
         within("contrast", self.contrast, 0, 1)
         one_of("weigh_features", self.weigh_features, ("auto", True, False))

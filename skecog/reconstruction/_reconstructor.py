@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._fitting import whole_fit
-from .._parameters import count, one_of, within
+from .._parameters import one_of, whole_number, within
 from .._saving import State
 from ..features import CNNFeatures
 from ..images import ImagesLike, ValueRange
@@ -415,11 +415,11 @@ class ImageReconstructor(Reconstructor, NetworkEstimator):
         within("learning_rate", self.learning_rate, 0)
         within("contrast", self.contrast, 0, 1)
         within("validation_fraction", self.validation_fraction, 0, 0.9)
-        count("width", self.width)
+        whole_number("width", self.width)
         if self.patience is not None:
-            count("patience", self.patience)
+            whole_number("patience", self.patience)
         if self.min_epochs is not None:
-            within("min_epochs", count("min_epochs", self.min_epochs, 0), 0, self.max_epochs)
+            within("min_epochs", whole_number("min_epochs", self.min_epochs, 0), 0, self.max_epochs)
         if np.shape(self.betas) != (2,) or not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError(f"betas={self.betas!r}. Pass two numbers from 0 to below 1.")
 

@@ -14,7 +14,7 @@ from scipy.stats import norm, rankdata
 
 from .._arrays import unit_vectors
 from .._memory import check_memory
-from .._parameters import count, one_of
+from .._parameters import one_of, whole_number
 from ..model_selection import Exchangeability
 from ..stats import find_clusters, max_p_values
 from ._rdm import DESIGN
@@ -89,7 +89,7 @@ def compare(
     """
     one_of("method", method, ("spearman", "pearson", "cosine", "rho_a"))
     one_of("correction", correction, ("max", "cluster"))
-    count("n_permutations", n_permutations, least=0)
+    whole_number("n_permutations", n_permutations, least=0)
     if not isinstance(models, Mapping) or not models:
         raise ValueError('models must map at least one name to a matrix: {"vgg": rdm(features)}.')
     data = _read_rdms(rdms)

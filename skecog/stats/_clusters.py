@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from .._arrays import group_means
 from .._parallel import thread_map
-from .._parameters import count, one_of, within
+from .._parameters import one_of, whole_number, within
 from ..trials import TrialsLike, find_absent, read_trials
 from ._contrasts import (
     Labellings,
@@ -229,7 +229,7 @@ def cluster_test(
     >>> np.argwhere(result.p_value.values < 0.05).tolist()
     [[0, 10], [0, 11], [0, 12], [0, 13], [0, 14]]
     """
-    count("n_permutations", n_permutations)
+    whole_number("n_permutations", n_permutations)
     one_of("tail", tail, [0, 1, -1] if y is None else [0, 1])
     if threshold is not None:  # MNE's users write the threshold of the lower tail with its sign
         threshold = within("threshold", abs(threshold) if tail < 0 else threshold, 0)

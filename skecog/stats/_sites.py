@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._parameters import count, one_of, within
+from .._parameters import one_of, whole_number, within
 from ..trials import (
     Interval,
     TimeAxis,
@@ -123,7 +123,7 @@ class SiteTest:
 def check_level(level: float, n_permutations: int) -> None:
     """Refuse settings under which nothing could be significant."""
     within("level", level, 0, 1, "()")
-    if (1 + count("n_permutations", n_permutations)) * level < 1:
+    if (1 + whole_number("n_permutations", n_permutations)) * level < 1:
         raise ValueError(
             f"n_permutations={n_permutations} can give no p-value as low as level={level}. Pass "
             f"at least {int(np.ceil(1 / level)) - 1}."

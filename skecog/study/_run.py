@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from .. import __version__
 from .._device import to_device
-from .._parameters import count, one_of, within
+from .._parameters import one_of, whole_number, within
 from ..preprocessing import Bands
 from ..stats import Permutations, SignFlips, fdr_p_values, max_p_values, noise_ceiling
 from ._assemble import assemble
@@ -156,8 +156,8 @@ def run_encoding_study(
     """
     one_of("correction", correction, ["max", "fdr", "cluster"])
     within("level", level, 0, 1, "()")
-    count("n_permutations", n_permutations)
-    count("n_bootstrap", n_bootstrap)
+    whole_number("n_permutations", n_permutations)
+    whole_number("n_bootstrap", n_bootstrap)
     check_folds(cv, split)
     if not isinstance(random_state, Integral | None):
         raise ValueError(f"random_state={random_state!r} must be an integer, which can be saved.")
