@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -110,8 +111,9 @@ def _encoding(data: Bunch) -> list[Section]:
     group = run_encoding_study(data.images, responses, features=models, random_state=0)
     across = [part for part in group.sections(n_steps=0) if part.title.split(":")[0] not in group]
     planted = (
-        "Planted in both subjects: early beta that follows low-level properties of the image, "
-        "late theta that follows its class, and a silent last row of contacts. By chance, r is 0."
+        "Planted in both subjects: early beta and gamma that follow low-level properties of the "
+        "image, late theta that follows its class, and a silent last row of contacts. By chance, "
+        "r is 0."
     )
     own = [replace(part, title=f"Subject A: {part.title}") for part in group["A"].sections()]
     return [replace(across[0], text=f"{planted}\n\n{across[0].text}"), *across[1:], *own]
@@ -168,7 +170,7 @@ def _reconstruction(data: Bunch) -> list[Section]:
     train, test = stimulus_split(X, sizes=(0.8, 0.2), random_state=0)
     test = test[np.unique(X["stimulus"].values[test], return_index=True)[1]]
     encoder = make_pipeline(PixelFeatures(32, pool_size=4), RidgeEncoder())
-    models = {
+    models: dict[str, BaseEstimator] = {
         "thesis network": ImageReconstructor.from_thesis(
             width=8, image_size=32, max_epochs=8, learning_rate=3e-3, random_state=0
         ),

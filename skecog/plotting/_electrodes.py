@@ -126,6 +126,10 @@ class ElectrodeMapDisplay:
             if mask.shape != sites.shape or mask.dtype != bool:
                 raise ValueError(f"mask must be True or False for each of the {sites.size} sites.")
             mask = mask.values
+        if "electrode" in sites.coords and sites.dims[0] not in sites.indexes:
+            real = sites["electrode"].values != ""  # one subject of a stack, less its padding
+            sites = sites.assign_coords({sites.dims[0]: sites["electrode"].values})[real]
+            mask = None if mask is None else np.asarray(mask)[real]
         if by == "position":
             return cls(sites, mask, place_sites(sites, grid), None, categories).plot(ax, **style)
         if by not in sites.coords or sites[by].dims != sites.dims:
@@ -265,7 +269,9 @@ def place_sites(sites: xr.DataArray, grid: Grid | None) -> np.ndarray | None:
     flat = positions[known] - positions[known].mean(axis=0)
     if flat[:, 2:].any():
         flat = flat @ np.linalg.svd(flat, full_matrices=False)[2].T  # onto the plane of best fit
-    points, step = np.empty((sites.size, 2)), np.ptp(flat) / 10
+    distinct = np.unique(flat, axis=0)
+    step = np.median(KDTree(distinct).query(distinct, k=2)[0][:, 1])  # between neighbours
+    points = np.empty((sites.size, 2))
     points[known] = flat[:, :2]
     # Sites without a position go in rows below the others.
     below = flat[:, :2].min(axis=0) - [0, 2 * step]

@@ -66,3 +66,9 @@ def test_text_takes_the_order_of_its_categories_and_plain_arrays_a_grid():
 def test_bad_input_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         ElectrodeMapDisplay.from_values(**{"values": EFFECT} | options)
+
+
+def test_one_subject_of_a_stack_is_named_and_loses_its_padding():
+    values = xr.DataArray([1.0, 2, np.nan], {"electrode": ("channel", ["G1", "G2", ""])}, "channel")
+    display = ElectrodeMapDisplay.from_values(values)
+    assert [text.get_text() for text in display.ax_.texts] == ["G1", "G2"]
