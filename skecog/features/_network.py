@@ -57,9 +57,9 @@ class Network:
         self.runs_in_threads = is_vgg and name is not None and self._device.type == "cpu"
         self._taps.eval().requires_grad_(False).to(self._device, self._dtype)
         try:
-            self._survey(torch.channels_last)
+            self._survey(channels_last=True)
         except RuntimeError:  # a module that calls `view` needs the plain memory format
-            self._survey(torch.contiguous_format)
+            self._survey(channels_last=False)
 
     @property
     def layers(self) -> list[str]:
@@ -108,11 +108,16 @@ class Network:
         self._device = pick_device(self._settings.device, fall_back=True)
         self._taps.to(self._device)
 
-    def _survey(self, memory_format: torch.memory_format) -> None:
-        self._memory_format = memory_format
+    @property
+    def _memory_format(self) -> torch.memory_format:
+        # Not stored, since its pickle names any imported module that has a `torch` attribute.
+        return torch.channels_last if self._channels_last else torch.contiguous_format
+
+    def _survey(self, channels_last: bool) -> None:
+        self._channels_last = channels_last
         for part in self._taps.modules():
             if isinstance(part, nn.Conv2d):
-                part.to(memory_format=memory_format)
+                part.to(memory_format=self._memory_format)
         self._axes, self.main_layers = self._taps.survey(self.size, self._test_images)
 
     def _test_images(self, n_images: int, size: tuple[int, int]) -> Tensor:

@@ -295,6 +295,10 @@ def test_bad_settings_are_refused(settings, message):
         small(**settings).fit(IMAGES)
 
 
+def test_a_pickle_holds_no_memory_format_which_another_process_might_not_find():
+    assert b"torch.channels_last" not in pickle.dumps(small(nn.Conv2d(3, 2, 3)).fit(IMAGES))
+
+
 def test_a_cluster_gives_the_local_result_in_small_tasks(cluster):
     def n_tasks():
         return sum(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values())
