@@ -61,8 +61,7 @@ def pretend_gpu(monkeypatch):
     }
     for name, function in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, function)
-    if hasattr(torch, "accelerator"):  # from torch 2.6 on
-        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
     with PretendGPU() as gpu:
         yield gpu
 

@@ -7,9 +7,9 @@ here = Path(__file__).parent
 version = re.search(r'__version__ = "(.+)"', (here / "skecog/__init__.py").read_text())[1]
 
 io = ["edfio>=0.4.10", "mne>=1.9", "neo>=0.14", "openpyxl>=3.1", "pymatreader>=1.0"]
-nwb = [*io, "pynwb>=2.8.2"]
+nwb = [*io, "pynwb>=3.1.2"]
 diffusion = ["diffusers>=0.32"]
-cluster = ["dask[array,distributed]>=2024.12"]
+cluster = ["dask[array,distributed]>=2025.5"]
 writers = ["eeglabio", "pybv"]  # tests and examples write the files that they read
 peers = ["himalaya", "mne-bids", "pyriemann", "rsatoolbox", "scikit-image"]
 benchmarks = [*nwb, *diffusion, *peers, "rdata"]
@@ -29,7 +29,7 @@ setup(
     install_requires=[
         "array-api-compat>=1.12",
         "charset-normalizer>=3.3",
-        "h5netcdf>=1.4",
+        "h5netcdf>=1.6.1",
         "h5py>=3.11",
         "jinja2>=3.1",
         "joblib>=1.4",
@@ -47,11 +47,11 @@ setup(
         "scipy>=1.14.1",
         "skorch>=1.1",
         "threadpoolctl>=3.5",
-        "timm>=1.0.21",
-        "torch>=2.5",
-        "torchvision>=0.20",
+        "timm>=1.0.32",
+        "torch>=2.6",
+        "torchvision>=0.21",
         "tqdm>=4.66",
-        "xarray>=2024.11",
+        "xarray>=2025.10.1",
     ],
     extras_require={
         "io": io,

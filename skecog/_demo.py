@@ -146,9 +146,13 @@ def _decoding(data: Bunch) -> list[Section]:
     train, test = stimulus_split(X, y, sizes=(0.8, 0.2), random_state=0)
     decoder = SetDecoder(random_state=0)
     linear = make_pipeline(Flatten(), StandardScaler(), RidgeClassifierCV(np.logspace(0, 6, 13)))
+    models: dict[str, BaseEstimator] = {
+        "linear, per subject": PerSubject(linear),
+        "SetDecoder": decoder,
+    }
     scores = {
         name: subject_scores(model.fit(X[train], y[train]), X[test], y[test])
-        for name, model in [("linear, per subject", PerSubject(linear)), ("SetDecoder", decoder)]
+        for name, model in models.items()
     }
     table = pd.DataFrame({"chance": 1 / len(decoder.classes_), **scores}).T.add_prefix("subject ")
     over_time = time_resolved_scores(bands, y, generalize=True, n_permutations=199)

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .._fitting import whole_fit
 from ..model_selection import RunKFold, TrainingStimuli, refuse_training_stimuli, repeat_groups
@@ -66,6 +66,8 @@ class BaseEncoder(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"X gives predictions of shape {predicted.shape}, but y has "
                 f"{responses.values.shape}. Pass the same samples, and the targets of fit."
             )
+        if sample_weight is not None:
+            sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
         return float(r2_score(true, predicted.reshape(true.shape), sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:

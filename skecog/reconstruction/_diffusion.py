@@ -46,7 +46,8 @@ class Denoiser:
         try:
             # The index alone tells a text-to-image model, before its gigabytes are fetched.
             usable = "UNet2DModel" in pipelines.load_config(source).get("unet", [])
-            pipeline = usable and pipelines.from_pretrained(source, low_cpu_mem_usage=False)
+            with torch.random.fork_rng([]):  # building a model may draw its first weights
+                pipeline = usable and pipelines.from_pretrained(source, low_cpu_mem_usage=False)
         except Exception as error:  # the hub, HTTP and file readers share no base class
             cause = f"{type(error).__name__}: {str(error)[:200]}"
             if os.path.isdir(source):
