@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 here = Path(__file__).parent
 version = re.search(r'__version__ = "(.+)"', (here / "skecog/__init__.py").read_text())[1]
 
-io = ["edfio>=0.4.10", "mne>=1.9", "neo>=0.14", "openpyxl>=3.1", "pymatreader>=1.0"]
+io = ["edfio>=0.4.10", "mne>=1.13", "neo>=0.14", "openpyxl>=3.1", "pymatreader>=1.0"]
 nwb = [*io, "pynwb>=3.1.2"]
 diffusion = ["diffusers>=0.32"]
 cluster = ["dask[array,distributed]>=2025.5"]
