@@ -17,6 +17,7 @@ Pool = Callable[[str, Tensor, int], Tensor]  # takes a layer's name, its output 
 TestImages = Callable[[int, tuple[int, int]], Tensor]
 
 _PIXELS_AT_ONCE = 2**17
+_EARLY_BLOCKS = 3  # of a VGG: those whose maps are larger than their weights
 _HOOKS = threading.RLock()  # a loaded network is shared by every estimator in the process
 
 
@@ -79,7 +80,7 @@ class VGGTaps(nn.Module):
 
     def __init__(self, vgg: timm.models.VGG | torchvision.models.VGG, is_ours: bool) -> None:
         super().__init__()
-        self.convolutions = nn.ModuleDict()
+        self.early, self.late = nn.ModuleDict(), nn.ModuleDict()
         block, number = 1, 0
         pending: list[nn.Module] = []
         for part in vgg.features:
@@ -88,20 +89,20 @@ class VGGTaps(nn.Module):
                 block, number = block + 1, 0
             elif isinstance(part, nn.ReLU):
                 number += 1
-                self.convolutions[f"conv{block}_{number}"] = nn.Sequential(*pending)
+                chain = self.early if block <= _EARLY_BLOCKS else self.late
+                chain[f"conv{block}_{number}"] = nn.Sequential(*pending)
                 pending = []
-        self.dense = nn.ModuleDict()
         if len(dense := _dense_layers(vgg)) == 3:  # or else the user has replaced the classifier
             flatten = [*pending, nn.AdaptiveAvgPool2d(7), nn.Flatten()]
-            self.dense["fc6"] = nn.Sequential(*flatten, dense[0], nn.ReLU())
-            self.dense["fc7"] = nn.Sequential(dense[1], nn.ReLU())
-            self.dense["fc8"] = dense[2]
+            self.late["fc6"] = nn.Sequential(*flatten, dense[0], nn.ReLU())
+            self.late["fc7"] = nn.Sequential(dense[1], nn.ReLU())
+            self.late["fc8"] = dense[2]
 
     def survey(
         self, size: tuple[int, int], test_images: TestImages
     ) -> tuple[dict[str, Axes], list[str]]:
         """Every layer's axes, in the order of the pass, and the names of them all."""
-        layers = [*self.convolutions, *self.dense]
+        layers = [*self.early, *self.late]
         with torch.no_grad():
             outputs = self.forward(test_images(1, size), layers, lambda _, output, __: output)
         return {
@@ -111,12 +112,12 @@ class VGGTaps(nn.Module):
 
     def forward(self, pixels: Tensor, layers: Sequence[str], pool: Pool) -> dict[str, Tensor]:
         # On a CPU, large maps go through a few at a time: a whole batch of them spends its time
-        # on page faults. The dense layers want the whole batch, to read their weights once.
+        # on page faults. The late layers want the whole batch, to read their weights once.
         at_once = max(1, _PIXELS_AT_ONCE // pixels[0, 0].numel()) if pixels.is_cpu else len(pixels)
-        parts = [_walk(self.convolutions, part, layers, pool) for part in pixels.split(at_once)]
+        parts = [_walk(self.early, part, layers, pool) for part in pixels.split(at_once)]
         found = {name: torch.cat([part[1][name] for part in parts]) for name in parts[0][1]}
         if len(found) < len(layers):
-            found |= _walk(self.dense, torch.cat([part[0] for part in parts]), layers, pool)[1]
+            found |= _walk(self.late, torch.cat([part[0] for part in parts]), layers, pool)[1]
         return found
 
 

@@ -1,16 +1,18 @@
 """3 x 3 convolutions with a quarter of the multiplications, for VGG on a CPU."""
 
+import itertools
 import math
 from typing import TypeGuard
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.utils import gen_batches
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 _FEWEST_CHANNELS = 64  # with fewer, the transforms cost more than they save
 _FEWEST_CELLS = 196  # in a batch's maps; with fewer, reading the larger weights costs more
-_TILES_AT_ONCE = 196  # few enough for the processor's cache
+_TILES_AT_ONCE = 256  # few enough for the processor's cache
 
 
 def _evaluation(n_coefficients: int) -> np.ndarray:
@@ -22,9 +24,12 @@ def _evaluation(n_coefficients: int) -> np.ndarray:
     return np.vstack([finite, np.eye(n_coefficients)[-1]])
 
 
-_INPUT = torch.tensor(np.linalg.inv(_evaluation(6)).T.copy(), dtype=torch.float32)  # (6, 6)
-_KERNEL = torch.tensor(_evaluation(3), dtype=torch.float32)  # (6, 3)
-_OUTPUT = torch.tensor(_evaluation(4).T.copy(), dtype=torch.float32)  # (4, 6)
+# Each acts on both axes of a flattened tile.
+_INPUT, _KERNEL, _OUTPUT = (
+    np.kron(matrix, matrix).astype(np.float32)
+    for matrix in (np.linalg.inv(_evaluation(6)).T, _evaluation(3), _evaluation(4).T)
+)  # (36, 36), (36, 9) and (16, 36)
+_ONE = 7  # the point (1, 1), whose product enters every output with the weight 1
 
 
 class WinogradConv2d(nn.Module):
@@ -39,13 +44,14 @@ class WinogradConv2d(nn.Module):
     from the direct one by about 2e-6 of its largest value.
 
     On a GPU, cuDNN makes this choice itself. For bfloat16 the method is too inexact, and for
-    gradients torch's own convolution is faster.
+    gradients torch's own convolution is faster. The products are NumPy's, because on AMD processors
+    its BLAS is a third faster than torch's.
     """
 
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()
         self.convolution = convolution
-        self._kernels: Tensor | None = None  # four times the weights' size, so made when needed
+        self._kernels: np.ndarray | None = None  # four times the weights, so made when needed
 
     @staticmethod
     def suits(module: nn.Module) -> TypeGuard[nn.Conv2d]:
@@ -63,28 +69,32 @@ class WinogradConv2d(nn.Module):
         is_plain = maps.is_cpu and maps.dtype == torch.float32 and not maps.requires_grad
         if not is_plain or n * height * width < _FEWEST_CELLS:
             return self.convolution(maps)
+        weight, bias = self.convolution.weight, self.convolution.bias
         if self._kernels is None:
-            weight = self.convolution.weight.permute(2, 3, 1, 0)
-            self._kernels = _transform(_KERNEL, weight).view(36, n_in, -1)
-        n_out, bias = self.convolution.out_channels, self.convolution.bias
-        rows, columns = math.ceil(height / 4), math.ceil(width / 4)
-        margins = 0, 0, 1, 4 * columns + 1 - width, 1, 4 * rows + 1 - height
-        padded = F.pad(maps.permute(0, 2, 3, 1), margins)
-        # (6, 6, image, tile row, tile column, channel): neighbouring tiles overlap by two cells.
-        tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
-        out = maps.new_empty(n, rows, 4, columns, 4, n_out)
-        step = max(1, _TILES_AT_ONCE // (n * columns))
-        for start in range(0, rows, step):
-            values = _transform(_INPUT, tiles[:, :, :, start : start + step])
-            products = values.view(36, -1, n_in) @ self._kernels
-            cells = _transform(_OUTPUT, products.view(6, 6, n, -1, columns, n_out))
-            cells = cells.permute(2, 3, 0, 4, 1, 5)
-            torch.add(cells, 0 if bias is None else bias, out=out[:, start : start + step])
-        return out.view(n, 4 * rows, 4 * columns, n_out)[:, :height, :width].permute(0, 3, 1, 2)
+            flat = weight.permute(2, 3, 1, 0).reshape(9, -1).numpy(force=True)
+            self._kernels = (_KERNEL @ flat).reshape(36, n_in, -1)
+        offsets = 0 if bias is None else bias.numpy(force=True)
+        out = _convolve(maps.permute(0, 2, 3, 1).numpy(), self._kernels, offsets)
+        return torch.from_numpy(out).permute(0, 3, 1, 2)
 
 
-def _transform(matrix: Tensor, tiles: Tensor) -> Tensor:
-    """Multiply `tiles` by `matrix` along each of its first two axes."""
-    n_out, n_in = matrix.shape
-    along_first = matrix @ tiles.reshape(n_in, -1)
-    return (matrix @ along_first.view(n_out, n_in, -1)).view(n_out, n_out, *tiles.shape[2:])
+def _convolve(maps: np.ndarray, kernels: np.ndarray, bias: np.ndarray | int) -> np.ndarray:
+    """Convolve maps (image, row, column, in) with transformed kernels (36, in, out)."""
+    n, height, width, n_in = maps.shape
+    rows, columns, n_out = math.ceil(height / 4), math.ceil(width / 4), kernels.shape[2]
+    padded = np.pad(
+        maps, [(0, 0), (1, 4 * rows + 1 - height), (1, 4 * columns + 1 - width), (0, 0)]
+    )
+    # (6, 6, image, tile row, tile column, channel): neighbouring tiles overlap by two cells.
+    tiles = sliding_window_view(padded, (6, 6), (1, 2))[:, ::4, ::4].transpose(4, 5, 0, 1, 2, 3)
+    out = np.empty((n, rows, 4, columns, 4, n_out), np.float32)
+    n_rows = max(_TILES_AT_ONCE // columns, 1)
+    for part in itertools.product(
+        gen_batches(n, max(n_rows // rows, 1)), gen_batches(rows, n_rows)
+    ):
+        some = tiles[:, :, *part]
+        products = (_INPUT @ some.reshape(36, -1)).reshape(36, -1, n_in) @ kernels
+        products[_ONE] += bias
+        cells = (_OUTPUT @ products.reshape(36, -1)).reshape(4, 4, *some.shape[2:5], n_out)
+        out[part] = cells.transpose(2, 3, 0, 4, 1, 5)
+    return out.reshape(n, 4 * rows, 4 * columns, n_out)[:, :height, :width]
