@@ -90,7 +90,18 @@ def unequal_repeats(rng, effect):
 
 
 def uneven_noise(rng, effect):
-    """The rarer class has twice the noise, and the same mean."""
+    """Some images have several times the noise of others, and one class is rare."""
+    ids = np.tile(np.arange(60), 2)
+    noise_sd = rng.lognormal(-0.5, 0.7, (60, 1, 1))
+    values = rng.normal(size=(120, *SHAPE)) * noise_sd[ids]
+    return with_class_effect(values, (rng.permutation(60) < 15)[ids] * 1, effect, stimulus=ids)
+
+
+def noisier_class(rng, effect):
+    """The rarer class has twice the noise, and the same mean.
+
+    That is no effect for a test of means, but it is one for a decoder: see `true_accuracy`.
+    """
     y = (rng.permutation(120) < 30).astype(int)
     values = rng.normal(size=(120, *SHAPE)) * (1 + y)[:, None, None]
     return with_class_effect(values, y, effect, stimulus=np.arange(120))
@@ -269,6 +280,7 @@ CLASSES = [
     repeated_stimuli,
     unequal_repeats,
     uneven_noise,
+    noisier_class,
     unequal_proportions,
     real_noise_in_blocks,
 ]
@@ -300,6 +312,14 @@ def detections(test, design, effect, n_sets):
         data = (design(np.random.default_rng(seed), effect) for seed in range(n_sets))
         # The test's seeds differ from the data's, or it could draw the very permutation of those.
         return sum(float(test(one, n_sets + seed)) <= LEVEL for seed, one in enumerate(data))
+
+
+def true_accuracy(design, n_sets):
+    """The decoder's mean balanced accuracy on new data sets without an effect, and its error."""
+    sets = [design(np.random.default_rng(seed), 0) for seed in range(2 * n_sets)]
+    pairs = zip(sets[::2], sets[1::2], strict=True)
+    scores = [Decoder().fit(*train).score(*test) for train, test in pairs]
+    return np.mean(scores), stats.sem(scores)
 
 
 def latency_errors(design, n_sets):
@@ -351,6 +371,9 @@ def main(n_sets=400, *tables):
             power = detections(test, design, 1, n_sets // 8) / (n_sets // 8)
             rate = f"{false / n_sets:5.1%} ({low:.1%}-{high:.1%})"
             print(f"{name:14}{design.__name__:24} false {rate}  power {power:.0%}", flush=True)
+    for design in [uneven_noise, noisier_class] if "decoder" in tables else []:
+        mean, error = true_accuracy(design, n_sets)
+        print(f"decoder       {design.__name__:24} true accuracy {mean:.1%} (SE {error:.1%})")
     for design in ONSETS[:3] if "latency" in tables else []:
         errors, covered = latency_errors(design, n_sets)
         found = ~np.isnan(errors)

@@ -11,6 +11,7 @@ from scipy import sparse
 from ._device import Array, namespace
 
 _BLOCK_VALUES = 2**19  # this many float32 values stay in the processor's cache
+_ENOUGH_FOR_A_MEDIAN = 400
 
 
 def unit_vectors(values: Array, axis: int = 0) -> Array:
@@ -40,6 +41,29 @@ def inverse_length(squares: Array, floor: float = 0) -> Array:
     """One over the roots of sums of squares, and 0 for those no more than `floor`."""
     xp = namespace(squares)
     return 1 / xp.sqrt(xp.where(squares > floor, squares, xp.inf))
+
+
+def centre_for_sign_flips(centred: np.ndarray) -> np.ndarray:
+    """The value about which to flip the signs in each column, whose mean is 0.
+
+    Flips need the true mean. A few noisy rows make the sample's mean a poor estimate of it, and the
+    median a better one, unless that is further from the mean than chance would put it.
+    """
+    reach = 2 * np.sqrt(np.einsum("ij,ij->j", centred, centred)) / len(centred)
+    some = centred[:: math.ceil(len(centred) / _ENOUGH_FOR_A_MEDIAN)]
+    return np.median(some, axis=0).clip(-reach, reach)
+
+
+def ledoit_wolf_shrinkage(lengths: np.ndarray, norm: ArrayLike, n_features: int) -> np.ndarray:
+    """Ledoit and Wolf's weight of the identity in a covariance, which need not be formed.
+
+    `lengths` (..., sample) are the centred samples' squared lengths, and `norm` (...) is the sum of
+    their covariance's squared entries. scikit-learn's version needs the whole covariance.
+    """
+    noise = (np.square(lengths).mean(axis=-1) - norm) / lengths.shape[-1]
+    distance = norm - lengths.mean(axis=-1) ** 2 / n_features  # from a multiple of the identity
+    worth_keeping = distance > np.maximum(noise, 0)
+    return np.divide(noise, distance, out=np.ones_like(distance), where=worth_keeping).clip(min=0)
 
 
 def summing_matrix(groups: np.ndarray, n_groups: int) -> sparse.csr_array:

@@ -16,7 +16,7 @@ from sklearn.model_selection import check_cv, cross_val_score
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._arrays import group_means, take_rows
+from .._arrays import centre_for_sign_flips, group_means, take_rows
 from .._parallel import on_cluster, receive, share
 from .._parameters import whole_number
 from ..trials import unwrap
@@ -101,7 +101,11 @@ def stimulus_permutation_test_score(
     A permutation tests independence, which fails if an encoder's responses are merely noisier for
     some kinds of image. Where the spread of the responses grows with that of the features, the
     images therefore stay in place, and the responses to a random half of them are mirrored about
-    their mean. That wild bootstrap [1]_ keeps each image's noise and removes any tuning.
+    their centre. That wild bootstrap [1]_ keeps each image's noise and removes any tuning.
+
+    A decoder is tested for any information about the label. A class that is merely noisier can be
+    decoded above chance, even by a linear model, and that counts. To test whether the classes
+    differ in their mean response, use `skecog.stats.selective` or `skecog.stats.cluster_test`.
 
     References
     ----------
@@ -241,11 +245,14 @@ def _score(shared: Any, seed: int | None) -> float:
 
 
 def _flip(y: Any, exchange: Exchangeability, rng: np.random.Generator) -> Any:
-    """Mirror the responses to a random half of the stimuli about their stratum's mean."""
-    values, strata = np.asarray(y, dtype=float), exchange.strata[exchange.units]
-    mirrored = 2 * group_means(values, strata)[strata] - values
+    """Mirror the responses to a random half of the stimuli about their stratum's centre."""
+    flipped, strata = np.array(y, dtype=float, order="C"), exchange.strata[exchange.units]
+    table = flipped.reshape(len(flipped), -1)
     chosen = (rng.random(len(exchange.strata)) < 0.5)[exchange.units]
-    flipped = np.where(chosen, mirrored.T, values.T).T
+    for stratum, mean in enumerate(group_means(table, strata)):
+        own = strata == stratum
+        centre = mean + centre_for_sign_flips(np.nan_to_num(table[own] - mean))
+        table[own & chosen] = 2 * centre - table[own & chosen]
     return y.copy(data=flipped, deep=False) if isinstance(y, xr.DataArray) else flipped
 
 

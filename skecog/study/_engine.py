@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from tqdm import tqdm
 
-from .._arrays import inverse_length, summing_matrix, unit_vectors
+from .._arrays import centre_for_sign_flips, inverse_length, summing_matrix, unit_vectors
 from .._parallel import n_threads, parallel_map
 from ..stats import CorrelationNull, Permutations, SignFlips, find_clusters
 from ._design import N_GROUPS, Folds
@@ -18,7 +18,6 @@ N_FLIPPED = 128  # sets of images whose signs are flipped together; more would a
 
 _BLOCK_TARGETS = 768
 _FEWEST_TARGETS = 64  # below which a block is not worth a core of its own
-_GLIMPSE = 255  # images that are enough for a median
 _CLIP = 1.2  # forward predictions, in units of their root mean square
 
 Arrays = dict[str, np.ndarray]
@@ -182,12 +181,8 @@ class _Test:
     ) -> None:
         self._engine, self._shape, self._steps = engine, shape, tested_steps(engine.folds)
         rows = slice(self._steps[0].start, len(y))
-        # The weights add up to 0, so the sum of the products is the same about any centre, but the
-        # flips need the true one. A few noisy images make the mean a poor estimate of it, and the
-        # median a better one, unless it is further from the mean than chance would put it.
-        reach = 2 * np.sqrt(np.einsum("ij,ij->j", y, y)) / len(y)
-        centre = np.median(y[:_GLIMPSE], axis=0).clip(-reach, reach)
-        self._y, n_flipped = y[rows] - centre, engine.flips.signs.shape[1]
+        # The weights add up to 0, so the centre matters to the flips alone, and not to the sum.
+        self._y, n_flipped = y[rows] - centre_for_sign_flips(y), engine.flips.signs.shape[1]
         self._add = summing_matrix(np.arange(len(self._y)) % n_flipped, n_flipped)
         self._thesis = None
         if engine.permutations is not None:
