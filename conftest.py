@@ -30,17 +30,6 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def strict_tensors(monkeypatch):
-    """Make NumPy refuse CPU tensors, as it refuses a GPU's, so that mixing the two shows."""
-    import torch
-
-    def refuse(*_, **__):
-        raise TypeError("a tensor was used as a NumPy array")
-
-    monkeypatch.setattr(torch.Tensor, "__array__", refuse)
-
-
-@pytest.fixture
 def pretend_gpu(monkeypatch):
     """Make ``device="cuda"`` run, on tensors that fail where a GPU's would.
 

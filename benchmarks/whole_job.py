@@ -27,7 +27,7 @@ import skecog as se
 from .harness import PeakMemory, best_time, relative_error
 from .speed.features import torchvision_twin, with_hooks
 from .speed.signals import WINDOWS
-from .speed.study import ridge_and_loop
+from .speed.study import scaled_up_peer
 
 GRID = (16, 8)
 N_REPEATS, N_FILES = 5, 20
@@ -158,12 +158,7 @@ def study_peer(
 ) -> None:
     """scikit-learn and NumPy on one fold and a part of the targets, scaled up."""
     Y = se.average_repeats(responses).values
-    Y, test = Y.reshape(len(Y), -1), np.arange(len(Y)) % 5 == 0
-    few, many = (np.ascontiguousarray(Y[:, ::step]) for step in (127, 17))
-    short, _ = best_time(lambda: ridge_and_loop(layers, few, test))
-    long, theirs = best_time(lambda: ridge_and_loop(layers, many, test))
-    slope = (long - short) / (many.shape[1] - few.shape[1])  # beside a part that is fixed
-    stages["study"]["peer s"] = 5 * (long + slope * (Y.shape[1] - many.shape[1]))
+    stages["study"]["peer s"], theirs = scaled_up_peer(layers, Y.reshape(len(Y), -1), 17)
     stages["study"]["difference"] = theirs.mean() - r.reshape(len(r), -1)[:, ::17].mean()
 
 

@@ -1,4 +1,8 @@
+import os
+
 import skecog
+
+os.environ["TQDM_DISABLE"] = "1"  # or the pages would show the progress bars of their examples
 
 project = "skecog"
 copyright = "2027, the skecog developers"

@@ -15,7 +15,7 @@ PUBLIC = {
 }
 API = (Path(__file__).parents[1] / "doc" / "api.rst").read_text(encoding="utf-8")
 # Exported for skecog's other packages.
-INTERNAL = {"Images", "as_size", "check_paired", "paired", "read_images"}
+INTERNAL = {"Images", "as_size", "check_paired", "find_by_name", "paired", "read_images"}
 
 
 @pytest.mark.parametrize("name", sorted(set(PUBLIC) - INTERNAL))

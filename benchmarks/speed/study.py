@@ -67,6 +67,19 @@ def ridge_and_loop(layers, Y, test):
     return np.einsum("lnt,nt->lt", predicted, observed)
 
 
+def scaled_up_peer(layers, Y, step):
+    """The peer's seconds for five folds of all targets, and its r for every `step`-th on one fold.
+
+    Its time is a fixed part, and a part that grows with the targets. The folds are alike.
+    """
+    test = np.arange(len(Y)) % 5 == 0
+    few, many = (np.ascontiguousarray(Y[:, ::every]) for every in (8 * step, step))
+    short, _ = best_time(lambda: ridge_and_loop(layers, few, test))
+    long, r = best_time(lambda: ridge_and_loop(layers, many, test))
+    slope = (long - short) / (many.shape[1] - few.shape[1])
+    return 5 * (long + slope * (Y.shape[1] - many.shape[1])), r
+
+
 def study(n, widths, shape):
     layers, responses = simulate(n, widths, shape)
     folds, Y = run(layers, responses).test_fold.values, responses.values.reshape(n, -1)
@@ -103,14 +116,8 @@ def main(parts):
                 f"{float(result.r.mean()):.4f}; the whole process has peaked at {peak:.2f} GB"
             )
     if "peer" in parts:
-        # Its time is a fixed part, and a part that grows with the targets. The folds are alike.
-        Y, test = responses.values.reshape(len(responses), -1), np.arange(len(responses)) % 5 == 0
-        few, many = (np.ascontiguousarray(Y[:, ::step]) for step in (64, 8))
-        short, _ = best_time(lambda: ridge_and_loop(layers, few, test))
-        long, r = best_time(lambda: ridge_and_loop(layers, many, test))
-        slope = (long - short) / (many.shape[1] - few.shape[1])
-        seconds = 5 * (long + slope * (Y.shape[1] - many.shape[1]))
-        print(f"peer: {seconds:.0f} s, scaled up from {long:.0f} s; mean r {r.mean():.4f}")
+        seconds, r = scaled_up_peer(layers, responses.values.reshape(len(responses), -1), 8)
+        print(f"peer: {seconds:.0f} s; mean r {r.mean():.4f}")
 
 
 if __name__ == "__main__":

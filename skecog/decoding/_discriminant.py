@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .._arrays import ledoit_wolf_shrinkage
+
 _LEAST_SHRINKAGE = 1e-3  # keeps the covariance invertible where channels are copies of each other
 
 
@@ -42,10 +44,8 @@ class Discriminants:
 
         # Z Z' has the eigenvalues of Z'Z, and is the smaller where features outnumber trials.
         gram = (Z.mT @ Z if p <= n else Z @ Z.mT) / n
-        lengths, size = np.vecdot(Z, Z), np.square(gram).sum(axis=(1, 2))
-        noise = (np.square(lengths).mean(axis=1) - size) / n
-        distance = size - lengths.mean(axis=1) ** 2 / p  # from a multiple of the identity
-        shrinkage = np.clip(noise / np.maximum(distance, 1e-30), _LEAST_SHRINKAGE, 1)[:, None, None]
+        shrinkage = ledoit_wolf_shrinkage(np.vecdot(Z, Z), np.square(gram).sum(axis=(1, 2)), p)
+        shrinkage = shrinkage.clip(min=_LEAST_SHRINKAGE)[:, None, None]
         inverse = np.linalg.inv((1 - shrinkage) * gram + shrinkage * np.eye(gram.shape[1]))
         self.shrinkage, self.solved = shrinkage, Z @ inverse if p <= n else inverse @ Z
 

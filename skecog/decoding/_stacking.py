@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tqdm.auto import tqdm
 
 from .._parallel import thread_map
+from .._progress import progress
 from ..model_selection import Split
 from ._empirical_bayes import (
     Linear,
@@ -77,7 +77,7 @@ def fit_subjects(
     reader, y, n_classes, folds = task
     features, rows_of = _features(reader, scaling, views), reader.by_subject()
     candidates, temporal, outputs = {}, dict(known.temporal), []
-    for view in tqdm(views, "Linear models", unit="view", delay=3, disable=not verbose):
+    for view in progress("Linear models", verbose, views, unit="view"):
         shape = scaling.tables[f"{view} mean"].shape[1:]
         fitted = _fit_view(features[view], shape, task, known.temporal.get(view))
         candidates[view], temporal[view], output = fitted

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
-from tqdm import tqdm
 
 from .._parameters import whole_number
+from .._progress import progress
 from ._ridge import CrossValidation, LinearEncoder, as_table
 from ._solver import LinearModel, RidgeSolver, Splits, column_squares, feature_scale, repeats_differ
 
@@ -117,7 +117,7 @@ class BandedRidgeEncoder(LinearEncoder):
         coef = np.zeros((Y.shape[1], X.shape[1]), X.dtype)
         alpha, least = np.empty((Y.shape[1], len(variances))), np.full(Y.shape[1], np.inf)
         weightings = list(self._weightings(variances))
-        for weights in tqdm(weightings, unit="weighting", delay=3, disable=not self.verbose):
+        for weights in progress("Weightings", self.verbose, weightings):
             columns = np.flatnonzero(weights[band_of])
             root = np.sqrt(weights[band_of[columns]]).astype(X.dtype)
             solver = RidgeSolver(

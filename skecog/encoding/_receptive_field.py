@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm.auto import tqdm
 
 from .._arrays import group_means
 from .._device import Array, pick_device, to_device
 from .._fitting import whole_fit
 from .._parallel import thread_map
 from .._parameters import whole_number
+from .._progress import progress
 from ..features import CNNFeatures, ImageFeatures, PixelFeatures
 from ..images import Images, ImagesLike, paired, read_images
 from ..model_selection import repeat_groups
@@ -73,7 +73,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
     random_state : int, RandomState or None, default=0
         Seeds the choice of landmarks and the clustering of fields.
     verbose : bool, default=True
-        Whether a long fit shows its progress in a terminal or notebook.
+        Whether long fits show a progress bar.
 
     Attributes
     ----------
@@ -203,8 +203,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
         maps = self._learn_maps(features, images.take(first))
 
         shape = responses.layout.shape
-        bar = tqdm(desc="Fields", unit=" steps", delay=3, disable=None if self.verbose else True)
-        with bar:
+        with progress("Fields", self.verbose, unit=" steps") as bar:
             fit = fit_fields(
                 maps,
                 [layer.grid for layer in self._layers],
@@ -359,8 +358,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
         self.layers_ = _layer_names(transformers)
 
         maps: list[np.ndarray] = []
-        starts = range(0, len(images), _BATCH)
-        for start in tqdm(starts, "Features", delay=3, disable=None if self.verbose else True):
+        for start in progress("Features", self.verbose, range(0, len(images), _BATCH)):
             batch = slice(start, start + _BATCH)
             tables = self._transform(images.take(batch))
             if not maps:

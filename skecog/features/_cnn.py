@@ -70,7 +70,7 @@ class CNNFeatures(ImageFeatures):
     batch_size : int, default=16
         Images per pass, and per task on a Dask cluster.
     verbose : bool, default=True
-        Whether long runs show a progress bar in a terminal or notebook.
+        Whether long runs show a progress bar.
 
     Attributes
     ----------

@@ -44,7 +44,7 @@ class PixelFeatures(ImageFeatures):
     batch_size : int, default=16
         Images read at once.
     verbose : bool, default=True
-        Whether long runs show a progress bar in a terminal or notebook.
+        Whether long runs show a progress bar.
 
     Attributes
     ----------
@@ -126,7 +126,7 @@ class GaborFeatures(ImageFeatures):
     batch_size : int, default=16
         Images filtered at once.
     verbose : bool, default=True
-        Whether long runs show a progress bar in a terminal or notebook.
+        Whether long runs show a progress bar.
 
     Attributes
     ----------

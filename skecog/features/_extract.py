@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm.auto import tqdm
 
 from .._memory import check_memory
 from .._parallel import on_cluster, parallel_map, thread_map
+from .._progress import progress
 from ..images import Images
 from ._cache import FeatureCache
 
@@ -121,7 +121,7 @@ class Extraction:
             # search over layers. Its second pass runs to the end, and so is its last.
             layers += self._spare_layers(to_the_end=any(map(cache.knows, missing)))
         computed = self._compute(images, list(missing.values()), layers, batch_size)
-        bar = tqdm(missing, "Features", unit="image", delay=3, disable=None if verbose else True)
+        bar = progress("Features", verbose, missing, unit="image")
         for digest, found in zip(bar, computed, strict=True):
             fill(digest, found)
             if cache:

@@ -1,7 +1,7 @@
 """Read images from arrays, files and folders."""
 
 from ._decode import MAX_PIXELS
-from ._folder import check_paired, list_images, match_images, paired
+from ._folder import check_paired, find_by_name, list_images, match_images, paired
 from ._images import Images
 from ._intake import ImagesLike, load_images, read_images
 from ._pixels import ValueRange, as_size
@@ -13,6 +13,7 @@ __all__ = [
     "ValueRange",
     "as_size",
     "check_paired",
+    "find_by_name",
     "list_images",
     "load_images",
     "match_images",

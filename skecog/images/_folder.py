@@ -1,16 +1,17 @@
 """Find image files in a folder, and match them to stimulus names."""
 
 import os
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from natsort import natsorted, ns
 from numpy.typing import ArrayLike
+
+from .._stimulus_names import plain_name, spellings, tails
 
 T = TypeVar("T")
 
@@ -210,17 +211,40 @@ def check_paired(images: object, ids: ArrayLike | None) -> None:
         )
 
 
+def find_by_name(files: Sequence[str | os.PathLike[str]], ids: np.ndarray) -> list[list[str]]:
+    """For each stimulus id, the distinct `files` that it may name, by the rules of `match_images`.
+
+    Parameters
+    ----------
+    files : sequence of path
+        The candidates, which need not exist.
+    ids : ndarray
+        Stimulus ids. A missing one names no file.
+
+    Returns
+    -------
+    list of list of str
+        The files, with forward slashes.
+
+    Examples
+    --------
+    >>> find_by_name(["cats/01.png", "dogs/01.png"], np.array(["dogs/01", "1", "2"]))
+    [['dogs/01.png'], ['cats/01.png', 'dogs/01.png'], []]
+    """
+    index = _index(list(dict.fromkeys(Path(file).as_posix() for file in files)))
+    return [
+        [] if pd.isna(stimulus) or stimulus == "" else _look_up(_as_name(stimulus, row), index, "")
+        for row, stimulus in enumerate(ids.tolist())
+    ]
+
+
 def _check_order(images: object, ids: np.ndarray) -> None:
     if not isinstance(images, list | tuple | np.ndarray | pd.Series) or len(images) != len(ids):
         return
     if not all(isinstance(image, str | os.PathLike) for image in images):
         return
     files = [Path(image).as_posix() for image in images]
-    index = _index(list(dict.fromkeys(files)))
-    named = [
-        [] if pd.isna(stimulus) or stimulus == "" else _look_up(_as_name(stimulus, row), index, "")
-        for row, stimulus in enumerate(ids.tolist())
-    ]
+    named = find_by_name(files, ids)
     # Numbers may only count the images, and then some of them name a file by chance.
     if ids.dtype.kind in "iuf" and not all(named):
         return
@@ -235,29 +259,15 @@ def _check_order(images: object, ids: np.ndarray) -> None:
 def _as_name(stimulus: object, row: int) -> str:
     if pd.isna(stimulus) or not str(stimulus).strip():
         raise ValueError(f"Stimulus {row} has no name ({stimulus!r}). Leave out that trial.")
-    if isinstance(stimulus, float) and stimulus.is_integer():  # a column that once held NaN
-        stimulus = int(stimulus)
-    return PurePosixPath(str(stimulus).strip().replace("\\", "/")).as_posix()
-
-
-def _spellings(name: str) -> list[tuple[str, str]]:
-    """Keys for `name`, from strict to lenient."""
-    name = unicodedata.normalize("NFC", name)  # macOS stores accents decomposed
-    number = [("number", name.lstrip("0"))] if name.isdecimal() else []
-    return [("exact", name), ("any case", name.casefold()), *number]
-
-
-def _tails(name: str) -> Iterator[str]:
-    parts = name.split("/")
-    return ("/".join(parts[start:]) for start in range(len(parts)))
+    return plain_name(stimulus)
 
 
 def _index(files: list[str]) -> dict[tuple[str, str], list[str]]:
     index = defaultdict(list)
     for file in files:
         index["path", file].append(file)
-        for tail in _tails(file):
-            for key in _spellings(tail) + _spellings(tail.rpartition(".")[0]):
+        for tail in tails(file):
+            for key in spellings(tail) + spellings(tail.rpartition(".")[0]):
                 index[key].append(file)
     return dict(index)
 
@@ -266,10 +276,10 @@ def _look_up(name: str, index: dict[tuple[str, str], list[str]], base: str) -> l
     # Only folders that really lie above may be dropped: "cats/1.png" is not "dogs/1.png".
     inside = [
         tail
-        for tail in _tails(name)
+        for tail in tails(name)
         if tail == name or name.removesuffix(f"/{tail}").split("/")[-1] == base.split("/")[-1]
     ]
-    keys = (key for tail in inside for key in [("path", tail), *_spellings(tail)])
+    keys = (key for tail in inside for key in [("path", tail), *spellings(tail)])
     return next((index[key] for key in keys if key in index), [])
 
 

@@ -11,11 +11,11 @@ from sklearn.utils import Bunch, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm.auto import trange
 
 from .._arrays import nearest_label
 from .._parameters import one_of, whole_number, within
 from .._pipelines import all_steps, best_model
+from .._progress import progress
 from ..features import DifferentiableEncoder, FourierImages
 from ..images import ImagesLike, read_images
 
@@ -122,7 +122,7 @@ def optimize_images(
     scale : (float, float), default=(0.95, 1.05)
         The least and the greatest enlargement.
     verbose : bool, default=True
-        Whether long runs show a progress bar in a terminal or notebook.
+        Whether long runs show a progress bar.
     random_state : int, RandomState or None, default=None
         Seeds the starting noise and the transforms.
 
@@ -171,7 +171,7 @@ def optimize_images(
     (parameter,), unit = images.parameters(), None
     epsilon = 1.0 if basis == "fourier" else 1e-8
     adam = torch.optim.Adam([parameter], learning_rate, eps=epsilon, maximize=True)
-    for _ in trange(n_steps, desc="Optimising", delay=2, disable=None if verbose else True):
+    for _ in progress("Optimising", verbose, range(n_steps)):
         with torch.enable_grad():
             raised, lowered = encoder(_transform(images(), jitter, rotation, scale, rng))[:, 0]
             (gradient,) = torch.autograd.grad(raised - lowered, parameter)

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
-from tqdm.auto import tqdm
 
 from .._arrays import take_rows
 from .._parameters import one_of, positive, whole_number
 from .._pipelines import best_model
+from .._progress import progress
 from ..model_selection import refuse_training_stimuli
 from ..trials import Trials, read_trials, subject_rows, unwrap
 
@@ -76,7 +76,7 @@ def importance(
     random_state : int, Generator or None, default=0
         Seeds the shuffles.
     verbose : bool, default=True
-        Whether long runs show a progress bar in a terminal or notebook.
+        Whether long runs show a progress bar.
 
     Returns
     -------
@@ -131,8 +131,7 @@ def importance(
         parts = _divide(own, over, groups, width)
         donors = [_derangement(len(rows), rng) for _ in range(n_repeats)]
         shuffles = _shuffled(own.values, parts, donors)
-        total, hide = len(parts.indices) * n_repeats, None if verbose else True
-        bar = tqdm(shuffles, "Shuffling", total, delay=3, disable=hide)
+        bar = progress("Shuffling", verbose, shuffles, total=len(parts.indices) * n_repeats)
         falls = intact - np.reshape([score(values, anonymous) for values in bar], (-1, n_repeats))
         results.append(parts.label(falls).assign_coords(score=intact))
     if len(subjects) > 1:

@@ -14,11 +14,10 @@ from numpy.typing import ArrayLike
 from skorch.callbacks import EarlyStopping, EpochTimer
 from skorch.history import History
 from skorch.utils import multi_indexing
-from tqdm.auto import tqdm
 
+from .._progress import progress
 from .._saving import read_state, write_state
 
-_BAR_DELAY = 3  # seconds, so that quick fits print nothing
 _NO_BEST = {"epoch": 0, "loss": math.inf, "weights": None}
 _GENERATORS_IN_USE = threading.RLock()
 
@@ -257,8 +256,7 @@ class Net(skorch.NeuralNet):
         self, train: Rows, valid: Rows | None, seed: int, checkpoint: Path | None
     ) -> None:
         done = len(self.history)
-        shown = {"unit": "epoch", "delay": _BAR_DELAY, "disable": not self.verbose}
-        with tqdm(desc="Network", total=self.max_epochs, initial=done, **shown) as bar:
+        with progress("Epochs", self.verbose, total=self.max_epochs, initial=done) as bar:
             for epoch in range(done, self.max_epochs):
                 waited = epoch - max(self.best_["epoch"], self.min_epochs)
                 if valid is not None and waited >= (self.patience or math.inf):

@@ -8,19 +8,10 @@ import numpy as np
 import xarray as xr
 from matplotlib.colors import ListedColormap
 
+from .._captions import band_label, milliseconds, plain
 from ..preprocessing import Grid
 from ._electrodes import ElectrodeMapDisplay, place_sites
-from ._panels import (
-    Panels,
-    band_label,
-    layer_places,
-    milliseconds,
-    name_all,
-    panels,
-    plain,
-    say_empty,
-    window_dim,
-)
+from ._panels import Panels, layer_places, name_all, panels, say_empty, window_dim
 
 _HUES = ("Blues", "Oranges", "Greens", "Purples", "Reds", "Greys", "RdPu", "YlOrBr")
 

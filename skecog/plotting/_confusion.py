@@ -10,8 +10,9 @@ from sklearn.metrics import ConfusionMatrixDisplay, confusion_matrix
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_consistent_length
 
+from .._captions import plain
 from ..trials import subject_rows, trial_coord
-from ._panels import Panels, plain, subject_panels
+from ._panels import Panels, subject_panels
 
 _MOST_NUMBERED = 10  # classes, beyond which numbers in the cells would collide
 

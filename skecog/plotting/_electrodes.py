@@ -13,8 +13,9 @@ from matplotlib.colors import Colormap, Normalize
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from .._captions import plain
 from ..preprocessing import Grid, grid_cells
-from ._panels import name_ticks, panels, plain
+from ._panels import name_ticks, panels
 
 _MOST_NAMES = 150  # sites, beyond which their names cannot be read
 

@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ._panels import draw_time_frequency, panels, plain, window_dim
+from .._captions import plain
+from ._panels import draw_time_frequency, panels, window_dim
 
 
 class ERSPDisplay:

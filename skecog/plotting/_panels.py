@@ -1,7 +1,7 @@
 """What the Displays share: axes, labels and time-frequency maps."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -12,6 +12,8 @@ from matplotlib.axis import Axis
 from matplotlib.collections import QuadMesh
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from .._captions import milliseconds, plain
 
 Panels = Axes | Sequence[Axes] | np.ndarray | None  # where to draw; None for a new figure
 
@@ -48,27 +50,10 @@ def subject_panels(ax: Panels, subjects: Collection[object]) -> list[Axes]:
     return axes
 
 
-def plain(text: object) -> str:
-    """A name from the user's data, which matplotlib must not read as a formula."""
-    return str(text).replace("$", r"\$")
-
-
 def name_ticks(axis: Axis, names: Sequence[str], most: int = 20, **style: Any) -> None:
     """Label the positions 0, 1, ... of an axis, leaving some out if they would collide."""
     places = range(0, len(names), -(-len(names) // most))
     axis.set_ticks(places, [plain(names[i]) for i in places], **style)
-
-
-def band_label(band: str, bands: Mapping[str, Sequence[float]]) -> str:
-    """A band's name with its edges, such as ``gamma (30-70 Hz)``."""
-    if band not in bands or band.endswith(" Hz"):
-        return band
-    return f"{band} ({'-'.join(dict.fromkeys(f'{edge:.4g}' for edge in bands[band]))} Hz)"
-
-
-def milliseconds(seconds: float) -> str:
-    """A time in whole milliseconds."""
-    return str(round(1000 * seconds))
 
 
 def layer_places(models: Sequence[str]) -> np.ndarray:

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from sklearn.base import BaseEstimator
 
+from .._captions import plain
 from .._parameters import one_of
 from .._pipelines import last_step
 from ..trials import subject_rows
-from ._panels import AXIS_LABELS, Panels, name_ticks, panels, plain
+from ._panels import AXIS_LABELS, Panels, name_ticks, panels
 
 
 class PatternDisplay:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import squareform
 from scipy.stats import rankdata
 
+from .._captions import plain
 from ._panels import (
     Panels,
     axis_label,
@@ -20,7 +21,6 @@ from ._panels import (
     logarithmic,
     name_ticks,
     panels,
-    plain,
     wrapped_panels,
 )
 

@@ -12,9 +12,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._arrays import nearest_label
+from .._captions import plain
 from .._pipelines import last_step
 from ..images import read_images
-from ._panels import name_ticks, panels, plain
+from ._panels import name_ticks, panels
 
 _NAMED = 10  # sites that get a colour and a name of their own
 

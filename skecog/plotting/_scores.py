@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
+from .._captions import band_label, plain
 from ._panels import (
     Panels,
-    band_label,
     draw_time_frequency,
     is_logarithmic,
     label_x,
@@ -19,7 +19,6 @@ from ._panels import (
     logarithmic,
     name_all,
     panels,
-    plain,
     say_empty,
     window_dim,
 )

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.colors import CenteredNorm
 
-from ._panels import Panels, axis_label, panels, plain, window_dim
+from .._captions import plain
+from ._panels import Panels, axis_label, panels, window_dim
 
 _SCORE_NAMES = {"roc_auc": "AUC", "r2": "$R^2$", "": "Score"}
 

@@ -6,8 +6,9 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator
 
+from .._captions import plain
 from .._pipelines import last_step
-from ._panels import Panels, panels, plain
+from ._panels import Panels, panels
 
 
 class TrainingCurveDisplay:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.utils import Tags
 
+from .._captions import interval_label
 from .._device import Array
 from .._parameters import one_of
 from ..trials import Coords, Interval, Layout
@@ -18,7 +19,6 @@ from ._windows import (
     WindowMeans,
     geometric_means,
     mean_amplitudes,
-    milliseconds,
 )
 
 _MODES = {
@@ -231,7 +231,7 @@ class BaselineDB(_BaselineStep):
         return extended
 
     def _describe(self) -> str:
-        interval = milliseconds(*self._times[[0, -1]])
+        interval = interval_label(*self._times[[0, -1]])
         return f"Decibels, 10 log10(A / A0), relative to {_MODES[self.mode]} over {interval}."
 
     def _stage(self, layout: Layout) -> Stage:
@@ -287,7 +287,7 @@ class BaselineZScore(_BaselineStep):
             )
 
     def _describe(self) -> str:
-        return f"Z-scored on each trial's baseline, {milliseconds(*self._times[[0, -1]])}."
+        return f"Z-scored on each trial's baseline, {interval_label(*self._times[[0, -1]])}."
 
     def _stage(self, layout: Layout) -> Stage:
         return _ZScores(self._relative(layout, "z-score"), self._span)

@@ -16,11 +16,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm import tqdm
 
 from .._fitting import whole_fit
 from .._memory import check_memory
 from .._parallel import n_threads, on_cluster, parallel_map
+from .._progress import progress
 from ..trials import (
     ChannelKinds,
     Coords,
@@ -41,7 +41,6 @@ _DEVICE_BATCHES, _DEVICE_THREADS = 8, 4  # a GPU needs more work per call, and h
 _CLUSTER_BATCHES = 8  # per task, to outweigh the cost of sending one
 _SAMPLE_VALUES = 2**22  # that are read to judge the channels
 _MOST_NAMED = 20  # channels in a warning
-_PROGRESS_DELAY = 3  # seconds before a progress bar appears
 
 Warnings = set[tuple[str, str]]  # a message with a blank, and a channel to name there
 
@@ -163,7 +162,7 @@ class Stream:
         size, threads = self._share_work(stages, n)
         run = partial(_run, stages, self.trials.layout, self.layout.shape, out.dtype, size)
         done, found = 0, Warnings()
-        with tqdm(total=n, unit="trial", delay=_PROGRESS_DELAY, disable=not self.verbose) as bar:
+        with progress("Signals", self.verbose, total=n, unit="trial") as bar:
             for result, named in parallel_map(run, self._tasks(rows, size, out), threads):
                 if result.base is not out:  # from a cluster
                     out[done : done + len(result)] = result

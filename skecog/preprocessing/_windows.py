@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from .._captions import interval_label
 from .._device import Array, beside, namespace
 from .._parameters import positive
 from ..trials import Interval, Layout, TimeAxis
@@ -52,11 +53,6 @@ def geometric_means(coefficients: Array, spans: Spans) -> Array:
         logs[underflown] = xp.log(abs(factors.mT[underflown]).clip(FLOOR)).sum(-1)
     means = xp.exp(span_means(logs, group_spans) / beside(group_sizes, logs))
     return means.reshape(*coefficients.shape[:-1], len(spans))
-
-
-def milliseconds(start: float, stop: float) -> str:
-    """An interval in seconds, in words."""
-    return f"{round(1000 * start)} to {round(1000 * stop)} ms"
 
 
 def shifted(spans: Spans, by: int) -> Spans:
@@ -153,7 +149,7 @@ class Crop(Step):
         self.times_ = axis.times[self._span]
 
     def _describe(self) -> str:
-        return f"Cropped to {milliseconds(*self.times_[[0, -1]])}."
+        return f"Cropped to {interval_label(*self.times_[[0, -1]])}."
 
     def _stage(self, layout: Layout) -> Stage:
         return Cut(layout.take(layout.dims[-1], self._span), self._span)
@@ -233,7 +229,7 @@ class WindowAverage(Step):
         return (axis.tmin + bounds / axis.sfreq).tolist()
 
     def _describe(self) -> str:
-        first, last = (milliseconds(*window) for window in self.windows_[[0, -1]])
+        first, last = (interval_label(*window) for window in self.windows_[[0, -1]])
         if len(self.windows_) == 1:
             return f"Averaged over {first}."
         return f"Averaged in {len(self.windows_)} windows, the first {first} and the last {last}."

@@ -17,11 +17,12 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from .._device import pick_device
 from .._fitting import whole_fit
 from .._parameters import whole_number, within
+from .._progress import progress
+from .._stimulus_names import lenient_names
 from ..encoding import ReceptiveFieldEncoder
 from ..features import CNNFeatures, DifferentiableEncoder
 from ..images import Images, ImagesLike, ValueRange, list_images, read_images
@@ -31,7 +32,7 @@ from ._base import ImageSize, Reconstructor, Seed, Shown, Signals
 from ._diffusion import Denoiser
 from ._identifier import ImageIdentifier
 from ._kernel_ridge import KernelRidgeReconstructor
-from ._library import REMEDY, Library, as_name, choose_temperature, warn_of_whole_set
+from ._library import REMEDY, Library, choose_temperature, warn_of_whole_set
 from ._synthesis import Evidence, Noise, draw_diffused, draw_smooth
 
 _LAYERS = ["conv1_2", "conv2_2", "conv3_2", "conv4_1", "conv4_3"]
@@ -85,7 +86,7 @@ class BayesianReconstructor(Reconstructor):
         A torch device, for the prior and the default encoder. ``"auto"`` takes a GPU if there is
         one.
     verbose : bool, default=True
-        Whether long runs show a progress bar in a terminal or notebook.
+        Whether long runs show a progress bar.
     random_state : int, RandomState or None, default=0
         Seeds the noise. A trial's images do not depend on the trials that come with it.
 
@@ -385,7 +386,7 @@ class BayesianReconstructor(Reconstructor):
         signals, ids = super()._read_signals(X), trial_coord(X, "stimulus")
         if self._library is not None and ids is not None and not self.allow_test_images:
             for stimulus in ids.tolist():
-                if as_name(stimulus) in self._library_names:
+                if lenient_names(stimulus)[-1] in self._library_names:
                     raise ValueError(
                         f"The library (prior) holds the image of the test stimulus {stimulus!r}. "
                         f"{REMEDY}"
@@ -439,7 +440,7 @@ class BayesianReconstructor(Reconstructor):
     def _encode_library(self, images: Images, shown: Shown) -> np.ndarray:
         expected = np.empty((len(images), len(self.identifier_._likelihood.mean)), np.float32)
         is_grey, size = self.image_format_.working[2] == 1, shown.images.read(0).shape[:2]
-        with self._progress("Library", len(images)) as bar:
+        with progress("Library", self.verbose, total=len(images), unit="image") as bar:
             for rows in gen_batches(len(images), _AT_ONCE):
                 part = images.take(rows)
                 if is_grey and (stack := part.stack(size)).shape[3] == 3:
@@ -503,7 +504,7 @@ class BayesianReconstructor(Reconstructor):
         if self._denoiser is not None:
             self._denoiser.to(device)
         try:
-            with self._progress("Images", len(made)) as bar:
+            with progress("Images", self.verbose, total=len(made), unit="image") as bar:
                 for rows in gen_batches(len(made), whole_number("batch_size", self.batch_size)):
                     images = draw(np.arange(len(made))[rows]).permute(0, 2, 3, 1).cpu().numpy()
                     made[rows] = form.resize(images)
@@ -512,10 +513,6 @@ class BayesianReconstructor(Reconstructor):
             if self._denoiser is not None:  # so that a pickle opens without a GPU
                 self._denoiser.to("cpu")
         return made
-
-    def _progress(self, name: str, total: int) -> tqdm:
-        quiet = None if self.verbose else True
-        return tqdm(desc=name, total=total, unit="image", delay=3, disable=quiet)
 
 
 def _trial_keys(signals: Signals) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A library of images to choose from, and the checks that keep test images out of it."""
 
-import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
+from .._stimulus_names import lenient_names
 from ..images import Images
 from ..model_selection import repeat_groups
 
@@ -60,21 +60,16 @@ class Library:
         Without such evidence, words are taken to, and numbers are not.
         """
         names = [
-            as_name(item if isinstance(item, Path) else i)
+            lenient_names(item if isinstance(item, Path) else i)[-1]
             for i, item in enumerate(self.images.items)
         ]
-        trained, known = [] if ids is None else [as_name(i) for i in ids.tolist()], set(names)
+        trained = [] if ids is None else [lenient_names(i)[-1] for i in ids.tolist()]
+        known = set(names)
         pairs = zip(positions, trained, strict=False)
         agree = [at >= 0 and names[at] == name for at, name in pairs if name in known]
         if agree:
             return known - set(trained) if np.mean(agree) > 0.5 else set()
         return {name for name in known if not name.isdecimal()}
-
-
-def as_name(stimulus: object) -> str:
-    """One spelling for a stimulus id and for the name of its file."""
-    name = re.sub(r"\.([a-z]\w*|0)$", "", Path(str(stimulus)).name.casefold())
-    return str(int(name)) if name.isdecimal() else name
 
 
 def warn_of_whole_set(library: Library, positions: np.ndarray) -> None:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import scipy.linalg
 
+from .._arrays import ledoit_wolf_shrinkage
 from .._device import Array, to_device
 
 _LEAST_SHRINKAGE = 1e-6  # keeps noise-free data invertible
@@ -42,13 +43,11 @@ class Likelihood:
         variances, vectors = variances[keep], vectors[:, keep]
         axes = (vectors / np.sqrt(n * variances)).T @ residuals if wide else vectors.T
 
-        # Ledoit and Wolf's estimate needs only the covariance's norm, which its eigenvalues give.
-        norm = np.square(variances).sum()
-        noise = (np.square(np.einsum("ij,ij->i", residuals, residuals)).mean() - norm) / n
-        distance = norm - max(np.count_nonzero(scale), 1)
-        shrinkage = max(noise / distance, _LEAST_SHRINKAGE) if distance > max(noise, 0) else 1
+        lengths, n_varying = np.vecdot(residuals, residuals), max(np.count_nonzero(scale), 1)
+        estimate = ledoit_wolf_shrinkage(lengths, np.square(variances).sum(), n_varying)
+        shrinkage = max(float(estimate), _LEAST_SHRINKAGE)
         factors = ((1 - shrinkage) * variances + shrinkage) ** -0.5 - shrinkage**-0.5
-        return cls(mean, scale, axes, factors, float(shrinkage), gain_sd)
+        return cls(mean, scale, axes, factors, shrinkage, gain_sd)
 
     def to(self, device: str) -> Self:
         """This likelihood for float32 tensors on `device`."""

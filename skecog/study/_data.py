@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 
 from .._arrays import even_blocks, group_means, take_rows
-from ..images import Images, paired, read_images
+from ..images import Images, find_by_name, paired, read_images
 from ..model_selection import repeat_groups
 from ..trials import find_absent, read_trials, subject_rows, unwrap
 
@@ -304,10 +304,10 @@ def _by_file_name(images: Images, ids: np.ndarray | None) -> np.ndarray | None:
     files = [item for item in images.items if isinstance(item, Path)]
     if ids is None or len(files) < len(images):
         return None
-    place = {name: i for i, file in enumerate(files) for name in (file.name, file.stem)}
-    names = ids.astype(str).tolist()
-    if len({file.stem for file in files}) == len(set(files)) and (set(names) <= set(place)):
-        return np.array([place[name] for name in names])
+    named = find_by_name(files, ids)
+    if all(len(candidates) == 1 for candidates in named):
+        place = {file.as_posix(): number for number, file in enumerate(files)}
+        return np.array([place[file] for (file,) in named])
     paired(files, ids)  # refuses names that show another order
     return None
 

@@ -17,8 +17,7 @@ from sklearn.base import clone
 
 from .._arrays import pearson
 from .._device import Array, namespace, to_device, to_numpy
-from ..encoding import RidgeSolver
-from ..encoding._solver import GCV
+from ..encoding import GCV, RidgeSolver
 from ._data import StudyData
 from ._design import Design, Folds
 

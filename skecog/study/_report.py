@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .._captions import band_label, milliseconds, plain
 from ..plotting import (
     AssignmentDisplay,
     ElectrodeMapDisplay,
@@ -19,7 +20,6 @@ from ..plotting import (
     ModelComparisonDisplay,
     PreferredImagesDisplay,
 )
-from ..plotting._panels import band_label, milliseconds, plain
 from . import _wording
 from ._data import StudyData
 from ._group import GroupResult

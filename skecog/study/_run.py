@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from .. import __version__
 from .._device import to_device
 from .._parameters import one_of, whole_number, within
+from .._progress import progress
 from ..preprocessing import Bands
 from ..stats import Permutations, SignFlips, fdr_p_values, max_p_values, noise_ceiling
 from ._assemble import assemble
@@ -216,8 +216,8 @@ def _run(data: StudyData, targets: TargetAxes, options: _Options) -> EncodingRes
     y, neural = y.reshape(-1, *targets.shape), _neural_sites(data, targets)
     y[:, ~neural] = 0
 
-    total, quiet = len(layers) * y[0].size, not options.verbose
-    with tqdm(total=total, unit="model", unit_scale=True, delay=3, disable=quiet) as bar:
+    total = len(layers) * y[0].size
+    with progress("Study", options.verbose, total=total, unit="model", unit_scale=True) as bar:
         has_choice = len(layers) * targets.shape[2] > 1
         given = {
             number: fit_encoder(data, layer.model, design, folds, y, has_choice)

@@ -9,6 +9,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,7 @@ Study = tuple[xr.Dataset, dict[str, Any]]
 
 _MARK = b"\nskecog sha256 "
 _TRAILER = len(_MARK) + 64
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _REMEDY = "Restore it from a copy, or run the study again."
 
 
@@ -107,7 +109,7 @@ def write_workbook(path: FilePath, table: pd.DataFrame) -> None:
     def cell(value: object) -> object:
         if not isinstance(value, str):
             return None if pd.isna(value) else value
-        legal = openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.sub("\ufffd", value)
+        legal = _NOT_IN_XML.sub("\ufffd", value)
         text = openpyxl.cell.WriteOnlyCell(sheet, legal)
         text.data_type = "s"
         return text

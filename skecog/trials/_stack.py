@@ -1,7 +1,6 @@
 """Put subjects with different electrodes into one array."""
 
 import itertools
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from .._stimulus_names import lenient_names
 from ._layout import AXES
 from ._read import Trials, read_trials
 
@@ -117,20 +117,14 @@ def _trial_coords(parts: Mapping[Any, Trials]) -> dict[str, Any]:
 def _check_spellings(ids: Mapping[Any, set[Any]]) -> None:
     """Refuse one file named in two ways, which a split would take for two images."""
     for (name, own), (other_name, other) in itertools.permutations(ids.items(), 2):
-        theirs = {_tails(stimulus)[0]: stimulus for stimulus in other - own}
+        theirs = {lenient_names(stimulus)[0]: stimulus for stimulus in other - own}
         for stimulus in own - other:
-            if twin := next((theirs[tail] for tail in _tails(stimulus) if tail in theirs), None):
+            if twin := next(filter(None, map(theirs.get, lenient_names(stimulus))), None):
                 raise ValueError(
                     f"Subject {name!r} has the stimulus {stimulus!r} and {other_name!r} has "
                     f"{twin!r}. If they are one image, give them one id with as_trials(X, "
                     "stimulus=...), or it will leak across splits; if not, name them apart."
                 )
-
-
-def _tails(stimulus: Any) -> list[str]:
-    """A name without case or file extension, and then without each of its folders in turn."""
-    parts = re.split(r"[/\\]", re.sub(r"\.[a-z]{3,4}$", "", str(stimulus).strip().casefold()))
-    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _electrode_coords(parts: list[Trials], width: int) -> dict[str, Any]:

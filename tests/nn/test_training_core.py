@@ -190,9 +190,9 @@ def test_a_model_from_a_gpu_loads_and_predicts_without_one(data, tmp_path):
 
 
 def test_only_long_verbose_fits_show_a_progress_bar(data, capsys, monkeypatch):
-    monkeypatch.setattr("skecog.nn._net._BAR_DELAY", 1e6)
+    monkeypatch.setattr("skecog._progress._DELAY", 1e6)
     Regressor(verbose=True).fit(*data)
-    monkeypatch.setattr("skecog.nn._net._BAR_DELAY", 0)
+    monkeypatch.setattr("skecog._progress._DELAY", 0)
     Regressor().fit(*data)
     assert capsys.readouterr() == ("", "")
     Regressor(verbose=True).fit(*data)

@@ -217,7 +217,7 @@ def test_an_output_too_large_for_memory_is_refused_before_any_work():
 
 @pytest.mark.parametrize("verbose", [True, False])
 def test_a_long_run_shows_progress(verbose, capsys, monkeypatch):
-    monkeypatch.setattr("skecog.preprocessing._step._PROGRESS_DELAY", 0.01)
+    monkeypatch.setattr("skecog._progress._DELAY", 0.01)
     slow = FunctionTransformer(lambda x: time.sleep(0.03) or x)
     se.Batched(slow, batch_size=1, verbose=verbose).fit_transform(X)
     assert ("11/11" in capsys.readouterr().err) == verbose

@@ -48,8 +48,8 @@ def test_the_null_follows_theory_whatever_the_order_of_the_samples():
     assert null.std() == pytest.approx(199**-0.5, rel=0.07)
 
 
-@pytest.mark.parametrize("device", [None, "cpu"])
-def test_constant_and_absent_responses(device, strict_tensors):
+@pytest.mark.parametrize("device", [None, "cuda"])
+def test_constant_and_absent_responses(device, pretend_gpu):
     rng = np.random.default_rng(0)
     y, predicted = rng.normal(size=(2, 40, 4))
     y[:, 0], y[:, 1], y[::3, 2], predicted[:, 3] = 0.1, np.nan, np.nan, 0.7
