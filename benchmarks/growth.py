@@ -60,10 +60,9 @@ def similarity(X: Any, data: Bunch) -> Any:
 
 
 def importance(X: Any, data: Bunch) -> Any:
-    model = se.LinearSetDecoder("waveform", verbose=False, random_state=0).fit(
-        X[:100], data.y[:100]
-    )
-    return se.inspection.importance(model, X, data.y, n_repeats=1, verbose=False)
+    few, model = data.stimulus < 12, se.LinearSetDecoder("waveform", verbose=False, random_state=0)
+    model.fit(X[few], data.y[few])
+    return se.inspection.importance(model, X[~few], data.y[~few], n_repeats=1, verbose=False)
 
 
 CALLS: dict[str, Callable[[Any, Bunch], Any]] = {

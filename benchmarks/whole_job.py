@@ -163,8 +163,8 @@ def study_peer(
 
 
 def in_bfloat16(paths: list[Path], responses: xr.DataArray, stages: Stages) -> None:
-    """The features' time in bfloat16, scaled up from 200 images, and r on those in both types."""
-    paths = paths[:200]
+    """The features' time in bfloat16, scaled up from 100 images, and r on those in both types."""
+    paths = paths[:100]
     shown = responses[np.isin(responses["stimulus"], [path.name for path in paths]), ::8]
     scores = {}
     for precision in ("float32", "bfloat16"):
@@ -187,7 +187,7 @@ def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--images", type=int, default=4047, help="for a subject that is written")
-    parser.add_argument("--bfloat16", action="store_true", help="for processors that have it")
+    parser.add_argument("--bfloat16", action="store_true", help="slow on processors that lack it")
     options = parser.parse_args()
     folder, stages = options.folder, Stages()
     if not (folder / "images").exists():

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn import covariance
 
-from skecog._arrays import nearest_label, pearson
+from skecog._arrays import centre_for_sign_flips, ledoit_wolf_shrinkage, nearest_label, pearson
 from skecog._atomic import atomic_path
 from skecog._device import pick_device
 from skecog._fitting import whole_fit
@@ -21,6 +22,27 @@ def test_pearson_equals_scipys_in_any_unit(seed, unit, axis):
     expected = stats.pearsonr(a, b, axis=axis).statistic
     assert_allclose(pearson((a + 3) * unit, b, axis), expected, atol=1e-9)
     assert_allclose(pearson(torch.tensor(a), torch.tensor(b), axis), expected, atol=1e-9)
+
+
+@given(st.integers(0, 99), st.integers(5, 40), st.integers(2, 30))
+def test_ledoit_wolf_shrinkage_equals_scikit_learns(seed, n, p):
+    x = np.random.default_rng(seed).normal(size=(n, p)).cumsum(axis=1)
+    x -= x.mean(axis=0)
+    found = ledoit_wolf_shrinkage(np.vecdot(x, x), np.square(x.T @ x / n).sum(), p)
+    assert found == pytest.approx(covariance.ledoit_wolf_shrinkage(x))
+
+
+def test_flips_are_centred_near_the_true_mean_of_uneven_and_of_skewed_noise():
+    rng = np.random.default_rng(0)
+    uneven = rng.normal(size=(100, 500)) * rng.lognormal(size=(100, 1))
+    skewed = rng.exponential(size=(2000, 500)) - 1  # its median is -0.3
+
+    def error(values):
+        mean = values.mean(axis=0)
+        return np.abs(mean + centre_for_sign_flips(values - mean)).mean()
+
+    assert error(uneven) < 0.5 * np.abs(uneven.mean(axis=0)).mean()
+    assert error(skewed) < 0.06
 
 
 def test_a_label_in_another_unit_is_refused():

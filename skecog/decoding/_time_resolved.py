@@ -35,6 +35,7 @@ from ._discriminant import Discriminants
 Scorer = Callable[[BaseEstimator, np.ndarray, np.ndarray], float]
 
 _TASK_VALUES = 2**20  # the most that any one array of a task should hold
+_SHARING_TIMES = 16  # at which one task trains, to make up for copying all times of its test trials
 
 
 def time_resolved_scores(
@@ -240,7 +241,7 @@ def _restrict(folds: list[Split], rows: np.ndarray, subject: object) -> list[Spl
 
 
 def _read(trials: Trials, rows: np.ndarray) -> np.ndarray:
-    """One subject's neural channels as (trial, feature, time), with absent ones filled in."""
+    """One subject's neural channels as (time, trial, feature), with absent ones filled in."""
     values = trials.read(slice(None) if len(rows) == len(trials) else rows)
     present = trials.neural_mask()[rows] & ~find_absent(values, trials.layout, rows)
     if not present.any(axis=1).all():
@@ -250,18 +251,19 @@ def _read(trials: Trials, rows: np.ndarray) -> np.ndarray:
         for channel in np.flatnonzero(~present.all(axis=0)):
             known = present[:, channel]
             values[~known, channel] = values[known, channel].mean(axis=0)
-    return values.reshape(len(values), -1, values.shape[-1])
+    return np.ascontiguousarray(np.moveaxis(values, -1, 0)).reshape(values.shape[-1], len(rows), -1)
 
 
 class _Task(NamedTuple):
     train: np.ndarray
     test: np.ndarray
-    times: slice  # at which to train
+    times: range  # at which to train
+    step: int  # times that are trained at once
 
 
 @dataclass(frozen=True)
 class _Job:
-    """One subject's `values` (trial, feature, time), and `targets` (permutation, trial)."""
+    """One subject's `values` (time, trial, feature), and `targets` (permutation, trial)."""
 
     values: np.ndarray
     targets: np.ndarray
@@ -271,13 +273,13 @@ class _Job:
 
     def cross_validate(self, folds: list[Split], n_jobs: int | None) -> np.ndarray:
         """The mean over the folds, (permutation, time, test time), with 1 test time or all."""
-        n_trials, n_features, n_times = self.values.shape
+        n_times, n_trials, n_features = self.values.shape
         n_tested = n_times if self.generalize else 1
         per_time = n_trials * max(n_features, n_tested)
         step = max(_TASK_VALUES // per_time, 1) if self.estimator is None else 1
-        tasks = [
-            _Task(*fold, slice(t, t + step)) for fold in folds for t in range(0, n_times, step)
-        ]
+        size = step * math.ceil(_SHARING_TIMES / step) if self.generalize else step
+        parts = [range(n_times)[t : t + size] for t in range(0, n_times, size)]
+        tasks = [_Task(*fold, times, step) for fold in folds for times in parts]
         total = np.zeros((len(self.targets), n_times, n_tested), np.float32)
         results = parallel_map(_Job.score, tasks, n_jobs, shared=[self])
         for task, scores in zip(tasks, results, strict=True):
@@ -291,13 +293,16 @@ class _Job:
 
     def score(self, task: _Task) -> np.ndarray:
         """Train at the task's times, and return the scores (permutation, time, test time)."""
-        tested = slice(None) if self.generalize else task.times
-        train = np.ascontiguousarray(
-            self.values[task.train, :, task.times].transpose(2, 0, 1), float
-        )
-        test = np.ascontiguousarray(self.values[task.test, :, tested].transpose(2, 0, 1), float)
-        if self.estimator is None:
-            return self._score_discriminants(train, test, task)
+
+        def take(times: range, rows: np.ndarray) -> np.ndarray:
+            return self.values[times.start : times.stop].take(rows, 1).astype(float, copy=False)
+
+        score = self._score_discriminants if self.estimator is None else self._score_estimator
+        test = take(range(len(self.values)) if self.generalize else task.times, task.test)
+        parts = (task.times[t : t + task.step] for t in range(0, len(task.times), task.step))
+        return np.hstack([score(take(times, task.train), test, task) for times in parts])
+
+    def _score_estimator(self, train: np.ndarray, test: np.ndarray, task: _Task) -> np.ndarray:
         scorer = check_scoring(self.estimator, self.scoring)
         scores = []
         for y in self.targets:

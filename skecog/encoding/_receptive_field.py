@@ -40,6 +40,7 @@ _DEFAULT_SIZE, _DEFAULT_CELLS = 112, 7
 _MAX_CELLS = 32 * 32
 _BATCH = 256  # images whose features are in memory at a time; the first batch sets the components
 _PREDICT_BATCH = 32
+_LARGE = 2**29  # bytes of data, beside which the networks' memory matters more than reloading them
 _SHORTEST_RUN = 8  # trials; the mean of fewer is too noisy to subtract
 
 
@@ -201,6 +202,8 @@ class ReceptiveFieldEncoder(BaseEncoder):
         stimuli = repeat_groups(row, responses.wrap(responses.values), groups=groups)
         Y, self._mean, self._scale = _standardise(as_table(responses), row, trial_coord(y, "run"))
         maps = self._learn_maps(features, images.take(first))
+        if Y.nbytes + sum(layer.nbytes for layer in maps) > _LARGE:
+            CNNFeatures.unload()
 
         shape = responses.layout.shape
         with progress("Fields", self.verbose, unit=" steps") as bar:

@@ -15,7 +15,7 @@ from .._parameters import one_of, within
 from ..images import as_size
 from ._base import ImageFeatures
 from ._cache import FeatureCache, default_folder
-from ._network import NamedNetwork, Network, Scaling, Settings, from_module
+from ._network import NamedNetwork, Network, Scaling, Settings, from_module, unload_networks
 from ._weights import full_name
 
 # A VGG's own submodules, which can be asked for instead of the paper's names.
@@ -132,6 +132,14 @@ class CNNFeatures(ImageFeatures):
         self.value_range = value_range
         self.batch_size = batch_size
         self.verbose = verbose
+
+    @staticmethod
+    def unload() -> None:
+        """Free the memory of all networks that were loaded by name: 0.8 GB for VGG-16.
+
+        A process keeps the last four. Each loads again, in a few seconds, when it is next needed.
+        """
+        unload_networks()
 
     def _loader(self) -> Network | NamedNetwork:
         one_of("precision", self.precision, ("float32", "bfloat16"))

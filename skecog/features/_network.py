@@ -163,6 +163,11 @@ def _build(
     return _checked(create_untrained(name, seed, settings.size), settings, name)
 
 
+def unload_networks() -> None:
+    """Free the networks that were built by name."""
+    _build.cache_clear()
+
+
 def from_module(module: nn.Module, settings: Settings) -> Network:
     """A network made of a copy of the user's module, which is left as it was."""
     return _checked(copy.deepcopy(module), settings)

@@ -5,7 +5,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -366,6 +366,15 @@ def _cut(
                 f"{free / 1e9:.1f} GB free."
             )
         # No reference to the map is kept, as Windows cannot rename a file that is mapped.
-        fill(np.asarray(np.lib.format.open_memmap(partial, "w+", dtype, shape)), path.parent)
+        fill(_new_map(partial, dtype, shape), path.parent)
         _check_memmap(path, overwrite)  # another process may have taken the name meanwhile
     return np.load(path, mmap_mode="r")
+
+
+def _new_map(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    values = np.lib.format.open_memmap(path, "w+", dtype, shape)
+    # Filling a sparse file claims the disk page by page, which takes six times as long. Not every
+    # system can claim it all beforehand.
+    with path.open("r+b") as file, suppress(AttributeError, OSError):
+        os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+    return np.asarray(values)

@@ -22,6 +22,7 @@ from ..trials import find_absent, read_trials, subject_rows, unwrap
 
 Matrices = dict[str, np.ndarray]
 
+_LARGE = 2**29  # bytes of responses, beside which a network's memory matters more than reloading it
 _NO_EFFECT = ("batch_size", "cache", "cache_size", "device", "memory", "n_jobs", "verbose")
 
 
@@ -96,6 +97,8 @@ class StudyData:
         transformer = clone(self.models[model])
         values = transformer.fit_transform(self.images_for(model, np.arange(len(self.ids))))
         values = _read_matrix(values, f"The output of features[{model!r}]")
+        if self.trials.nbytes > _LARGE and hasattr(transformer, "unload"):
+            transformer.unload()
         slices = getattr(transformer, "layer_slices_", {"": slice(None)})
         return {name: values[:, columns] for name, columns in slices.items()}
 

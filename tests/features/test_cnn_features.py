@@ -2,6 +2,7 @@ import copy
 import multiprocessing
 import os
 import pickle
+import weakref
 from typing import ClassVar
 
 import joblib
@@ -420,3 +421,14 @@ def test_threads_give_the_same_features_and_torch_keeps_its_setting():
         assert torch.get_num_threads() == n_threads
     torch.set_num_threads(before)
     assert np.allclose(*results, atol=1e-4)
+
+
+def test_an_unloaded_network_is_freed_and_comes_back():
+    images = np.random.default_rng(0).random((2, 32, 32, 3))
+    settings = {"image_size": 32, "pretrained": False, "random_state": 0, "cache": False}
+    features = CNNFeatures("resnet18", "layer1", **settings)
+    before = features.fit_transform(images)
+    network = weakref.ref(features._extraction.loader.load())
+    CNNFeatures.unload()
+    assert network() is None
+    np.testing.assert_array_equal(features.transform(images), before)

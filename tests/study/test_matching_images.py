@@ -23,6 +23,7 @@ def study(images, ids, **options):
         ("face_{}.png", [f"face_{i + 1}" for i in range(30)], True),
         ("{}.png", np.arange(1, 31), False),
         ("{}.png", np.arange(30), False),
+        ("{:03}.png", np.arange(1, 31), True),
     ],
 )
 def test_files_reach_their_own_responses(files, ids, listed, tmp_path):

@@ -134,6 +134,8 @@ def test_stacking_refuses_two_spellings_of_one_file():
     for spelling in ("stimuli\\face_1.png", "FACE_1.PNG", "face_1"):
         with pytest.raises(ValueError, match="one id"):
             stack(["face_1.png", "x"], [spelling, "y"])
+    with pytest.raises(ValueError, match="one id"):
+        stack(["007.png", "x"], ["7", "y"])
     assert len(stack(["cats/1.png", "1.5"], ["dogs/1.png", "1.25"])) == 4
 
 
