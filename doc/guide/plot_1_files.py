@@ -6,7 +6,8 @@ A visual experiment leaves a recording, a log of what was shown, and perhaps a t
 This page turns those into labelled trials, finds the bad contacts, removes the mains, and
 re-references. Every other page of the guide starts from such trials.
 
-The files here are simulated. Skip the first section if you have your own.
+The files here are simulated. Skip the first section if you have your own, and the second too if
+your trials are already cut.
 """
 
 import tempfile
@@ -78,10 +79,20 @@ print(trials.coords)
 # from it. For a BIDS folder, ``se.io.read_bids("study", "01", "visual")`` takes the place of this
 # call, and for an NWB file ``se.io.read_nwb("session.nwb")``.
 #
+# Trials that are already cut
+# ---------------------------
+# :func:`~skecog.as_trials` labels an array of shape (trial, channel, time), or an ``mne.Epochs``.
+# Any further keyword labels the trials, as ``label`` does here. Labels of the channels, such as
+# their regions, are added afterwards::
+#
+#     trials = se.as_trials(array, sfreq=500, tmin=-0.5, channels=names, stimulus=ids, label=kinds)
+#     trials = trials.assign_coords(region=("channel", regions))
+#
 # Clean them
 # ----------
 # Look for bad contacts first, because a filter or a reference would hide or spread their faults.
-# The plot shows the pairs that were formed, and why the other channels were left out.
+# The plot shows the pairs that were formed, and why the other channels were left out. The
+# positions tell where a grid's rows end. Without them, pass ``grid={"G": (4, 6)}`` for the pairs.
 cleaning = make_pipeline(se.FindBadChannels(), se.NotchFilter(), se.BipolarReref())
 cleaned = cleaning.fit_transform(trials)
 print(cleaned.preprocessing)

@@ -26,12 +26,16 @@ trials = data.trials["A"].assign_coords(region=("channel", ["V1"] * 8 + ["V4"] *
 # Compute the power at the frequencies that interest you, and pass the single trials. Their
 # ``stimulus``, ``run`` and ``onset`` tell the tests which trials are independent. Each result has
 # one row for each site, with the site's position and region, so it can be drawn as it is.
+#
+# Give ``latency`` a window that ends before the image goes off. It times the largest deflection,
+# and in a long trial that may be the response to the offset. Likewise, pass ``baseline`` if the
+# trials begin with another event, such as the onset of fixation.
 
 steps = make_pipeline(se.NotchFilter(), se.MorletAmplitude([5, 22]), se.BaselineDB())
-power = steps.fit_transform(trials)
+power = se.Batched(steps).fit_transform(trials)
 responsive = se.stats.responsive(power.sel(freq=22), window=(0, 0.25))
 selective = se.stats.selective(power.sel(freq=5), "label")
-timing = se.stats.latency(power.sel(freq=22))
+timing = se.stats.latency(power.sel(freq=22), window=(0, 0.25))
 
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
 ElectrodeMapDisplay.from_values(responsive, ax=axes[0], label="Response at 22 Hz (dB)")
@@ -81,6 +85,8 @@ ax.legend(frameon=False)
 #   at which it reaches half its height. Wavelets blur time by ``smearing``, which leaves a
 #   symmetric peak in place but makes an onset earlier, and more so at low frequencies. Compare
 #   onsets only within a band.
+# - An evoked potential has several waves, and the largest need not be the same one at every site.
+#   Look at the mean waveforms, and choose a window around one wave before you compare sites.
 # - A significant cluster shows that there is a response. Its edges do not show when the response
 #   begins or ends, since they move outwards as you add trials.
 # - If you choose sites here and then decode from them, choose them on the training trials only,

@@ -28,6 +28,8 @@ responses = chain.fit_transform(data.trials["A"])  # (trial, channel, freq, wind
 # image, is a model too. The cartoons are small, so the networks see them at 64 pixels.
 #
 # Pass single trials. The study averages the repeats itself, and reads the trials' runs and onsets.
+# If you have only a mean spectrum for each image, convert it to decibels yourself, and pass
+# ``se.BandAverage().fit_transform(se.as_trials(decibels, freqs=freqs, run=sessions))``.
 layers = ["act1", "layer2", "layer4"]
 models = {
     "trained": se.CNNFeatures("resnet18", layers, image_size=64),
@@ -74,11 +76,16 @@ print(parts.mean("channel")[["unique", "shared"]].reset_coords(drop=True).to_pan
 # ------------------
 # - A significant site carries information that the model's features predict in new images. The
 #   chance of any false positive, among all layers, sites, frequencies and windows, is 5%.
+# - That correction costs power. With few images, average the frequencies into bands and pass only
+#   the layers that you need. Which sites pass then also depends on ``random_state``, so fix it
+#   before you look at the result.
 # - A significant comparison holds for these sites, and for new images of the same kind. To speak of
 #   other subjects, you need several: see :doc:`plot_4_bands`.
 # - ``compare`` does not correct for the number of comparisons that you make. The stars in the
 #   figure and the conclusions of the report do.
 # - A better prediction does not show that the brain computes those features. A model that is not
 #   significantly worse has not been shown to be as good: look at the interval.
+# - Gabor filters see only grey, so a network may beat them by colour alone. To control for that,
+#   add :class:`~skecog.PixelFeatures` to the models.
 # - Read ``result.notes``. If like images were shown in the same runs or blocks, the differences
 #   between those blocks cannot be told from drift, and the study leaves them out.

@@ -28,7 +28,8 @@ for name, trials in data.trials.items():
 # Run the study for every subject
 # -------------------------------
 # A mapping of subjects gives a :class:`~skecog.GroupResult`, which holds an ordinary result for
-# each. Subjects may have different electrodes, and need not have seen all the same images.
+# each. Subjects may have different electrodes, and need not have seen all the same images. The two
+# plots here take one subject's result.
 network = se.CNNFeatures("resnet18", ["act1", "layer1", "layer2", "layer3"], image_size=64)
 group = se.run_encoding_study(data.images, responses, features=network, random_state=0)
 LayerProfileDisplay.from_result(group["A"])
@@ -72,6 +73,7 @@ print(f"{found.difference:+.0f} layers, p = {found.p_value:.2g}")
 # - A significant contrast says that no one layer is the best of both bands. It does not say that
 #   each band follows only its best layer, or that every site agrees.
 # - A contrast that is not significant does not show that the bands are alike. The interval says
-#   which differences remain possible.
+#   which differences remain possible. With a few dozen images it may span all the layers, even
+#   where most sites agree, because the sites all saw the same images.
 # - Wavelets are longer at low frequencies, which spreads a response over more windows. A difference
 #   in the best window concerns the peak of predictability, and not its onset.

@@ -29,6 +29,14 @@ y = X.label.values
 # --------------------
 # One decoder serves both subjects. :class:`~skecog.StimulusKFold` keeps the repeats of an image in
 # one fold, so the score is for images that the decoder has never seen.
+#
+# If each class is a single stimulus, such as one grating, there are no unseen images. Use
+# :class:`~skecog.RunKFold` instead, and ``next(se.RunKFold(3).split(X, y))`` in place of
+# ``stimulus_split`` below. The score is then for new trials of the same stimuli.
+#
+# If each class has only a few images, choose a number of folds that divides their number, here and
+# as ``cv`` in the next section. Otherwise the classes that a fold tests most are those that it
+# trained on least, and accuracy comes out too low, even below chance.
 
 decoder = se.LinearSetDecoder(random_state=0)
 accuracy = cross_val_score(decoder, X, y, cv=se.StimulusKFold(3))

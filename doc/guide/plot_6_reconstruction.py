@@ -26,6 +26,9 @@ y = data.images[X.stimulus.values]
 # Split by image, so that no test image was trained on. The encoder here reads pixels, which is
 # quick and suits this simulation. For photographs, leave ``encoder`` out: the default then learns
 # receptive fields in a pretrained network.
+#
+# ``X`` may also be a plain array of spike counts or voxels, of shape (trial, channel). ``y`` holds
+# one grey or colour image for each trial, as ``uint8`` or as floats from 0 to 1.
 
 train, test = se.stimulus_split(X, sizes=(0.8, 0.2), random_state=0)
 encoder = make_pipeline(se.PixelFeatures(16, pool_size=4), se.RidgeEncoder())

@@ -24,10 +24,15 @@ data = se.datasets.make_visual_ecog(48, 4, grids=grids, sfreq=250, random_state=
 # The recipe
 # ----------
 # Compute one matrix for each subject, frequency and time. A model is a matrix too: here the
-# distances between the images' mean colours, and whether two images differ in class.
+# distances between the images' mean colours, and whether two images differ in class. Its rows
+# follow the sorted ids of the stimuli.
+#
+# Crossnobis needs two or more trials of each stimulus; with one, use ``"correlation"``. If you have
+# the matrices already, pass them to :func:`~skecog.rsa.compare` as a mapping from subject to array.
 
-steps = make_pipeline(se.MorletAmplitude([5, 22]), se.BaselineDB(), se.Crop((-0.2, 0.65)))
-power = {name: steps.fit_transform(trials)[..., ::5] for name, trials in data.trials.items()}
+steps = se.MorletAmplitude([5, 22]), se.BaselineDB(), se.Crop((-0.2, 0.65))
+chain = se.Batched(make_pipeline(*steps))
+power = {name: chain.fit_transform(trials)[..., ::5] for name, trials in data.trials.items()}
 rdms = rsa.rdm(power, "crossnobis")
 models = {
     "colour": rsa.rdm(se.PixelFeatures(pool_size=1).fit_transform(data.images), "euclidean"),
