@@ -47,9 +47,8 @@ def psnr(
     >>> round(psnr(np.zeros((2, 8, 8)), np.full((2, 8, 8), 0.1)), 3)
     20.0
     """
-    errors = _each_pair(_squared_errors, *read_pairs(y_true, y_pred, image_shape, value_range))
-    with np.errstate(divide="ignore"):
-        return _summary(-10 * np.log10(errors), average)
+    shown, made = read_pairs(y_true, y_pred, image_shape, value_range)
+    return _each_pair(_decibels, shown, made, average)
 
 
 def ssim(
@@ -92,7 +91,7 @@ def ssim(
             f"y_pred has images of {made.shape[1:3]} pixels, smaller than SSIM's window of "
             f"{SSIM_WINDOW}. Use larger images, or psnr."
         )
-    return _summary(_each_pair(_similarities, shown, made), average)
+    return _each_pair(_similarities, shown, made, average)
 
 
 def pixel_correlation(
@@ -130,20 +129,22 @@ def pixel_correlation(
     -1.0
     """
     shown, made = read_pairs(y_true, y_pred, image_shape, value_range)
-    return _summary(_each_pair(_correlations, shown, made), average)
+    return _each_pair(_correlations, shown, made, average)
 
 
 def _each_pair(
-    metric: Callable[[np.ndarray, np.ndarray], np.ndarray], shown: np.ndarray, made: np.ndarray
-) -> np.ndarray:
+    metric: Callable[..., np.ndarray], shown: np.ndarray, made: np.ndarray, average: bool
+) -> float | np.ndarray:
     """Apply `metric` in float64, to a few pairs (n, H, W, C) at a time to save memory."""
     blocks = even_blocks(len(made), made[0].size)
-    return np.concatenate([metric(shown[b].astype(float), made[b].astype(float)) for b in blocks])
+    values = np.concatenate([metric(shown[b].astype(float), made[b].astype(float)) for b in blocks])
+    return float(values.mean()) if average else values
 
 
-def _squared_errors(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
-    """The mean squared error of each pair."""
-    return np.square(shown - made).mean(axis=(1, 2, 3))
+def _decibels(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
+    """The PSNR of each pair."""
+    with np.errstate(divide="ignore"):
+        return -10 * np.log10(np.square(shown - made).mean(axis=(1, 2, 3)))
 
 
 def _correlations(shown: np.ndarray, made: np.ndarray) -> np.ndarray:
@@ -162,7 +163,3 @@ def _similarities(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     luminance = (2 * product + _SSIM_C1) / (squares + _SSIM_C1)
     structure = (2 * (mean_product - product) + _SSIM_C2) / (mean_squares - squares + _SSIM_C2)
     return (luminance * structure).mean(axis=(1, 2, 3))
-
-
-def _summary(values: np.ndarray, average: bool) -> float | np.ndarray:
-    return float(values.mean()) if average else values

@@ -25,11 +25,7 @@ from ._identification import (
     rank_by_correlation,
     top_k_retrieval,
 )
-from ._image_pairs import (
-    ImageShape,
-    read_pairs,
-    read_reconstructions,
-)
+from ._image_pairs import ImageShape, read_pairs, read_reconstructions
 from ._image_quality import SSIM_WINDOW, pixel_correlation, psnr, ssim
 
 #: Maps images (n, H, W, C) to their features, by the name of the column that they score.
@@ -165,9 +161,8 @@ def reconstruction_table(
     size = next(iter(sizes.values()), None)
     trained, shown = (read_images(y, **form).stack(size) for y in (y_train, y_test))
     mean = np.broadcast_to(trained.mean(axis=0), (len(shown), *trained.shape[1:]))
-    baselines = dict(
-        zip(_BASELINES, (mean, _ridge_to_pixels(X_train, trained, X_test)), strict=True)
-    )
+    ridge = _ridge_to_pixels(X_train, trained, X_test)
+    baselines = dict(zip(_BASELINES, (mean, ridge), strict=True))
 
     layers = {} if judge is None else _three_layers(judge.fit(shown))
     extra = None if features is None else clone(features).fit(shown.astype(float))
@@ -217,9 +212,8 @@ def _scorer_of_pairings(
         ranks = rank_by_correlation(candidates, pair[1], truth[trials])
         row |= {"pairwise": ranks.pairwise(), "top-1": ranks.top(1), f"top-{k}": ranks.top(k)}
         for name in known:
-            row[name] = rank_by_correlation(
-                known[name], drawn[name][order], truth[trials]
-            ).pairwise()
+            ranks = rank_by_correlation(known[name], drawn[name][order], truth[trials])
+            row[name] = ranks.pairwise()
         return {name: float(value) for name, value in (row | distance).items()}
 
     return score

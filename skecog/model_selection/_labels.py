@@ -89,9 +89,13 @@ def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def link(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Codes that join trials which share either code, directly or through other trials."""
     offset = first.max() + 1
-    size = offset + second.max() + 1
-    graph = coo_array((np.ones(len(first)), (first, second + offset)), shape=(size, size))
-    return connected_components(graph, directed=False)[1][first].astype(int)
+    return components(np.array([first, second + offset]), offset + second.max() + 1)[first]
+
+
+def components(pairs: np.ndarray, n: int) -> np.ndarray:
+    """Codes of `n` things, which are equal for those that `pairs` (2, n_pairs) connect."""
+    graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(n, n))
+    return connected_components(graph, directed=False)[1].astype(int)
 
 
 def pair_counts(units: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

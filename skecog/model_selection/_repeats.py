@@ -11,14 +11,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.stats import false_discovery_control
 
 from ..images import Images, read_images
 from ..trials import unwrap
 from ._labels import (
     are_images,
+    components,
     encode,
     find_coord,
     first_trials,
@@ -204,7 +203,7 @@ def _equal_rows(points: np.ndarray) -> np.ndarray:
         order = np.argsort(points @ direction)
         close = np.linalg.norm(np.diff(points[order], axis=0), axis=1) <= tolerance
         pairs.append([order[:-1][close], order[1:][close]])
-    return _components(np.concatenate(pairs, axis=1), len(points))
+    return components(np.concatenate(pairs, axis=1), len(points))
 
 
 def _near_copies(points: np.ndarray, always: float) -> np.ndarray:
@@ -217,7 +216,7 @@ def _near_copies(points: np.ndarray, always: float) -> np.ndarray:
     for _ in range(1 if n <= _LEAF else 2):  # a second tree finds the pairs that the first divided
         for rows in _leaves(points, np.arange(n), rng):
             pairs.append(rows[_close_pairs(points[rows], k, always)])
-    copies = _components(np.concatenate(pairs, axis=1), n)
+    copies = components(np.concatenate(pairs, axis=1), n)
     # A longer chain of neighbours is a graded series, such as contrasts or morphs, and not copies.
     chained = np.bincount(copies)[copies] > k
     return pd.factorize(np.where(chained, n + np.arange(n), copies))[0]
@@ -259,11 +258,6 @@ def _leaves(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> l
         return [rows]
     order = rows[np.argsort(points[rows] @ rng.standard_normal(points.shape[1]))]
     return [leaf for half in np.array_split(order, 2) for leaf in _leaves(points, half, rng)]
-
-
-def _components(pairs: np.ndarray, n: int) -> np.ndarray:
-    graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(n, n))
-    return connected_components(graph, directed=False)[1].astype(int)
 
 
 @dataclass(frozen=True)

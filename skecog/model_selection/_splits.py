@@ -222,14 +222,14 @@ class RunKFold(_KFold):
             yield _interleave(np.flatnonzero(train[fold]), subjects), np.flatnonzero(test[fold])
 
     def _whole_runs(self, runs: np.ndarray) -> np.ndarray:
-        seen = np.cumsum(np.bincount(runs) > 0)  # of this subject's runs, up to each code
-        if (n_runs := seen[-1]) < self.n_splits:
+        names, runs = np.unique(runs, return_inverse=True)
+        if (n_runs := len(names)) < self.n_splits:
             raise ValueError(
                 f"n_splits={self.n_splits}, but a subject has only {n_runs} runs. "
                 f"Pass n_splits={n_runs}."
             )
         # Neighbouring runs share a fold, since drift carries over from one to the next.
-        return self._stretches(n_runs)[seen - 1][runs]
+        return self._stretches(n_runs)[runs]
 
     def _stretches(self, n: int) -> np.ndarray:
         if n < self.n_splits:

@@ -211,9 +211,7 @@ class ElectrodeMapDisplay:
         if points is None:
             points = _in_rows(len(colours), math.ceil(math.sqrt(len(colours))))
             ax.set_xlabel("In order, not by position")
-        distinct, pitch = np.unique(points, axis=0), 1.0
-        if len(distinct) > 1:
-            pitch = np.median(KDTree(distinct).query(distinct, 2)[0][:, 1])
+        pitch = _pitch(points)
         sites = EllipseCollection(
             [0.9 * pitch],
             [0.9 * pitch],
@@ -270,14 +268,18 @@ def place_sites(sites: xr.DataArray, grid: Grid | None) -> np.ndarray | None:
     flat = positions[known] - positions[known].mean(axis=0)
     if flat[:, 2:].any():
         flat = flat @ np.linalg.svd(flat, full_matrices=False)[2].T  # onto the plane of best fit
-    distinct = np.unique(flat, axis=0)
-    step = np.median(KDTree(distinct).query(distinct, k=2)[0][:, 1])  # between neighbours
-    points = np.empty((sites.size, 2))
+    points, step = np.empty((sites.size, 2)), _pitch(flat)
     points[known] = flat[:, :2]
     # Sites without a position go in rows below the others.
     below = flat[:, :2].min(axis=0) - [0, 2 * step]
     points[~known] = below + step * _in_rows((~known).sum(), 10)
     return points
+
+
+def _pitch(points: np.ndarray) -> float:
+    """The usual distance between neighbours."""
+    distinct = np.unique(points, axis=0)
+    return np.median(KDTree(distinct).query(distinct, k=2)[0][:, 1]) if len(distinct) > 1 else 1.0
 
 
 def _in_rows(n_sites: int, n_columns: int) -> np.ndarray:

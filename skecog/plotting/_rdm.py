@@ -116,7 +116,7 @@ class RDMDisplay:
         """
         titled = _titled_matrices(self.rdms)
         first = titled[0][1]
-        categories = self._categories([matrix for _, matrix in titled])
+        categories = self._categories(first)
         groups = np.zeros(len(first)) if categories is None else categories
         codes, names = pd.factorize(groups, sort=True, use_na_sentinel=False)
         order = np.argsort(codes, kind="stable")
@@ -143,8 +143,8 @@ class RDMDisplay:
                 self.figure_.colorbar(self.images_[-1], ax=beside, label=label)
         return self
 
-    def _categories(self, matrices: list[xr.DataArray]) -> np.ndarray | None:
-        first, categories = matrices[0], self.categories
+    def _categories(self, first: xr.DataArray) -> np.ndarray | None:
+        categories = self.categories
         if isinstance(categories, str) and categories in first.coords:
             categories = first[categories]
         if categories is not None and np.shape(categories) != (len(first),):
@@ -157,9 +157,8 @@ class RDMDisplay:
     def _shown(self, matrix: xr.DataArray, first: xr.DataArray) -> np.ndarray:
         """The values in the order of the first matrix, without the diagonal's zeros."""
         if "stimulus" in matrix.indexes and "stimulus" in first.indexes:
-            matrix = matrix.reindex(
-                stimulus=first["stimulus"].values, other=first["stimulus"].values
-            )
+            ids = first["stimulus"].values
+            matrix = matrix.reindex(stimulus=ids, other=ids)
         if matrix.shape != first.shape:
             raise ValueError(f"rdms holds matrices of the shapes {first.shape} and {matrix.shape}.")
         pairs = matrix.values[np.triu_indices(len(matrix), 1)].astype(float)

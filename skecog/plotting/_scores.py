@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
@@ -98,21 +97,18 @@ class EncodingScoreDisplay:
         """
         if relative and result.noise_ceiling is None:
             raise ValueError("relative=True needs noise ceilings. Run the study on single trials.")
-        dataset = result.dataset
+        fold_r = result.dataset["fold_r"]
         if relative:
-            ceiling = result.noise_ceiling.where(result.noise_ceiling >= _LEAST_CEILING)
-            dataset = dataset.assign(fold_r=dataset["fold_r"] / ceiling)
+            fold_r = fold_r / result.noise_ceiling.where(result.noise_ceiling >= _LEAST_CEILING)
         if significant_only:
-            dataset = dataset.assign(
-                fold_r=dataset["fold_r"].where(result.significant.any("layer"))
-            )
-        shown, scores = type(result)(dataset, result.settings), result.r
+            fold_r = fold_r.where(result.significant.any("layer"))
+        shown = type(result)(result.dataset.assign(fold_r=fold_r), result.settings)
+        scores = result.r
         inner = [dim for dim in ("freq", window_dim(scores)) if dim in scores.dims]
         sites = [dim for dim in scores.dims[1:] if dim not in inner]
         by_site, by_window = shown.r_at_best("layer", *inner[1:]), None
         if len(inner) == 2:
-            each = shown.r_at_best("layer")
-            by_window = each.sum(sites) / each.count(sites).where(lambda count: count > 0)
+            by_window = shown.r_at_best("layer").mean(sites)
         shape = [scores.sizes[dim] for dim in inner[:1]]
         values = by_site.transpose(*sites, ...).values.reshape(-1, *shape)
         coords = {dim: scores[dim].values for dim in inner[:1] if dim in scores.coords}
@@ -158,11 +154,11 @@ class EncodingScoreDisplay:
 
     def _along(self, ax: Axes) -> None:
         dim = str(self.by_site.dims[1])
-        x, table = self.by_site[dim].values, pd.DataFrame(self.by_site.values)
-        sites, places = np.nonzero(table.notna().to_numpy())
+        x, scores = self.by_site[dim].values, self.by_site.values
+        sites, places = np.nonzero(~np.isnan(scores))
         style: dict[str, Any] = {"s": 7, "color": "C3", "alpha": 0.5, "lw": 0, "label": "site"}
-        self.points_ = ax.scatter(x[places], table.to_numpy()[sites, places], **style)
-        ax.plot(x, table.mean(), ".-", color="C0", label="mean")
+        self.points_ = ax.scatter(x[places], scores[sites, places], **style)
+        ax.plot(x, self.by_site.mean(axis=0), ".-", color="C0", label="mean")
         ax.update_datalim(np.c_[x, np.zeros(len(x))])  # the whole axis, even where it is empty
         if dim == "freq" and is_logarithmic(self.by_site):
             logarithmic(ax, "x")

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ class StudyData:
     ids: np.ndarray  # (stimulus,)
     rows: np.ndarray  # (trial,): each trial's place in `ids`
     excluded: dict[str, str]  # why each bad or trigger channel is not modelled
-    neural: xr.DataArray  # True, but for those channels
+    neural: xr.DataArray  # like one trial: True, but for those channels
     images: Images | None  # one for each stimulus, if a model reads images
     models: dict[str, Matrices | BaseEstimator]  # matrices have one row for each stimulus
     prefixed: bool  # whether the name of a model's layer starts with the model's
@@ -149,9 +149,8 @@ def split_subjects(
 
 def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> StudyData:
     """Do everything that needs no long computation."""
-    data = _read_responses(responses, stimulus)
-    ids, n_trials = data.ids if len(data.ids) else None, len(data.trials)
-    models = _read_models(features, images)
+    trials, ids, neural, excluded = _read_responses(responses, stimulus)
+    models, n_trials = _read_models(features, images), len(trials)
 
     # `shown` has each trial's row of the images, and of every matrix.
     shown: dict[tuple[str, str] | None, np.ndarray] = {}
@@ -195,19 +194,22 @@ def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> Stu
     for model, own in filter(None, shown):
         if not np.array_equal(kept := shown[model, own][first], range(len(models[model][own]))):
             models[model][own] = models[model][own][kept]
-    return replace(
-        data,
-        trials=data.trials.assign_coords(stimulus=("trial", ids)),
+    return StudyData(
+        trials=trials.assign_coords(stimulus=("trial", ids)),
         ids=ids[first],
         rows=rows,
+        excluded=excluded,
+        neural=neural,
         images=None if read is None else read.take(shown[None][first]),
         models=models,
         prefixed=isinstance(features, Mapping),
     )
 
 
-def _read_responses(responses: Any, stimulus: ArrayLike | None) -> StudyData:
-    """The trials and their channels. Its `ids` are those of the trials, or empty."""
+def _read_responses(
+    responses: Any, stimulus: ArrayLike | None
+) -> tuple[xr.DataArray, np.ndarray | None, xr.DataArray, dict[str, str]]:
+    """The trials, their ids if they have any, and `StudyData`'s ``neural`` and ``excluded``."""
     responses = unwrap(responses)
     if isinstance(responses, xr.DataArray) and responses.ndim == 1:
         responses = responses.expand_dims("channel", axis=1)
@@ -230,9 +232,8 @@ def _read_responses(responses: Any, stimulus: ArrayLike | None) -> StudyData:
         raise ValueError(f"responses has no channel that may be modelled: {excluded}.")
     for rows in even_blocks(len(read), trials[0].size):
         find_absent(read.read(rows), read.layout, np.arange(len(read))[rows], name="responses")
-    neural = xr.DataArray(kinds.neural, dims=trials.dims[1])
-    none = np.empty(0, int)
-    return StudyData(trials, none if ids is None else ids, none, excluded, neural, None, {}, False)
+    neural = xr.DataArray(kinds.neural, dims=trials.dims[1]).broadcast_like(trials[:1])
+    return trials, ids, neural, excluded
 
 
 def _read_models(features: Any, images: Any) -> dict[str, Any]:

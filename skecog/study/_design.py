@@ -16,6 +16,7 @@ from .._arrays import group_means
 from .._parallel import thread_map
 from ..model_selection import Exchangeability, StimulusKFold, stimulus_split
 from ..preprocessing import Bands, band_edges, band_masks
+from ..trials import trial_coord
 from ._data import Layer, StudyData
 
 PARTS = ("train", "valid", "test")
@@ -175,22 +176,10 @@ class Design:
 
 def read_design(data: StudyData, layers: list[Layer]) -> Design:
     """Find near copies and strata from the trials' labels and the features, never the responses."""
-    trials = data.trials
-    labels = {
-        name: ("trial", trials[name].values)
-        for name in ("run", "onset")
-        if name in trials.coords and trials[name].dims == ("trial",)
-    }
     shown = {layer.name: layer.matrix for layer in layers if layer.matrix is not None}
-    coords = labels | {"stimulus": ("trial", data.rows)}
     if data.images is not None:  # a network's features can hide that two images are copies
         shown[""] = data.images.stack((32, 32))
-    exchange = Exchangeability.from_trials(
-        xr.DataArray(np.zeros((len(trials), 1)), coords, ["trial", "channel"]),
-        shown,
-        index=data.rows,
-        match_repeats=False,
-    )
+    exchange = Exchangeability.from_trials(data.trials, shown, index=data.rows, match_repeats=False)
     # Images are numbered in the order of the stimuli, whatever the order of the trials.
     examples = np.unique(data.rows, return_index=True)[1]
     of_stimulus, units = pd.factorize(exchange.units[examples])
@@ -199,10 +188,9 @@ def read_design(data: StudyData, layers: list[Layer]) -> Design:
 
     if n_copies := len(data.ids) - len(first):
         notes.append(f"{n_copies:,} stimuli are copies of others, and were taken as their repeats.")
-    runs = pd.factorize(labels["run"][1], use_na_sentinel=False)[0] if "run" in labels else None
-    if runs is not None and not runs.any():
-        runs = None
-    if runs is not None:
+    runs, names = None, trial_coord(data.trials, "run")
+    if names is not None and len(pd.unique(names)) > 1:
+        runs = pd.factorize(names)[0]
         if len(np.unique(runs * len(first) + images)) == runs.max() + 1:
             raise ValueError(
                 "Each run shows a single image, so that differences between images cannot be told "

@@ -9,7 +9,7 @@ import xarray as xr
 
 from . import _inference, _storage
 from ._data import split_subjects
-from ._inference import Sites, across_subjects, contrast_peaks, mean_of_subjects
+from ._inference import Sites, across_subjects, contrast_peaks, mean_of_subjects, with_intervals
 from ._page import Section, write_page
 from ._result import EncodingResult
 
@@ -97,11 +97,10 @@ class GroupResult(Mapping[str, EncodingResult]):
             ``subject_r``.
         """
         each = self._each(lambda dataset: _inference.mean_scores(dataset, "model", sites))
-        found = mean_of_subjects(list(each.values())).test(self._level, "r")
-        own = xr.concat([scores.r for scores in each.values()], "subject", join="inner")
-        return found.assign(subject_r=own.assign_coords(subject=list(self))).rename(
-            model_name="model"
-        )
+        found = with_intervals(mean_of_subjects(each.values()), self._level, "r")
+        own = xr.concat([scores["r"] for scores in each.values()], "subject", join="inner")
+        found["subject_r"] = own.assign_coords(subject=list(self))
+        return found.rename(model_name="model")
 
     def compare(self, a: str, b: str, *, sites: Sites = None) -> xr.Dataset:
         """Test whether one model or layer predicts better, as in `EncodingResult.compare`.
@@ -121,8 +120,8 @@ class GroupResult(Mapping[str, EncodingResult]):
             along ``subject``. All are by band, for the bands that every subject has.
         """
         each = self._each(lambda dataset: _inference.difference(dataset, a, b, sites))
-        overall = mean_of_subjects(list(each.values())).test(self._level, "difference")
-        own = {name: scores.test(self._level, "difference") for name, scores in each.items()}
+        overall = with_intervals(mean_of_subjects(each.values()), self._level, "difference")
+        own = {name: with_intervals(each[name], self._level, "difference") for name in self}
         return across_subjects(overall, own)
 
     def contrast(

@@ -5,10 +5,12 @@ over sites first, and their error comes from the images: a result holds each gro
 influence on each score, and the variance of any mean of scores is the sum of the squared
 influences on that mean. A group holds the same images in every subject, so the same goes for a
 mean over subjects.
+
+*Scores* are a Dataset of such a mean ``r`` and its ``influence`` (group, ...), with the coordinate
+``group_size``.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,60 +27,38 @@ _N_DRAWS = 4000
 _ROUNDING = 1e-6  # differences in r below this are not real
 
 
-@dataclass(frozen=True)
-class Scores:
-    """Mean r over sites, with each group of images' influence on it."""
-
-    r: xr.DataArray
-    influence: xr.DataArray  # (group, ...)
-    group_sizes: np.ndarray
-
-    def __sub__(self, other: "Scores") -> "Scores":
-        return Scores(self.r - other.r, self.influence - other.influence, self.group_sizes)
-
-    def sel(self, **labels: Any) -> "Scores":
-        r, influence = (values.sel(labels, drop=True) for values in (self.r, self.influence))
-        return Scores(r, influence, self.group_sizes)
-
-    @property
-    def freedom(self) -> float:
-        return degrees_of_freedom(self.group_sizes)
-
-    def deviations(self) -> xr.DataArray:
-        """The influences, corrected for having been taken about their own mean."""
-        return self.influence * (1 + 1 / self.freedom) ** 0.5
-
-    def test(self, level: float, name: str) -> xr.Dataset:
-        """The scores as `name`, with intervals and two-sided p-values against 0."""
-        r, deviations = self.r.values, self.deviations().transpose("group", *self.r.dims).values
-        error = np.linalg.norm(deviations, axis=0) + _ROUNDING
-        margin = stats.t.isf(level / 2, self.freedom) * error
-        p_value = 2 * stats.t.sf(abs(r) / error, self.freedom)
-        found = {name: r, "low": r - margin, "high": r + margin, "p_value": p_value}
-        return xr.Dataset({key: (self.r.dims, v) for key, v in found.items()}, self.r.coords)
+def with_intervals(scores: xr.Dataset, level: float, name: str) -> xr.Dataset:
+    """The scores as `name`, with intervals and two-sided p-values against 0."""
+    r, (deviations, freedom) = scores["r"], _deviations(scores)
+    error = deviations.reduce(np.linalg.norm, "group") + _ROUNDING
+    margin = stats.t.isf(level / 2, freedom) * error
+    p_value = r.copy(data=2 * stats.t.sf(abs(r) / error, freedom))
+    return xr.Dataset({name: r, "low": r - margin, "high": r + margin, "p_value": p_value})
 
 
-def mean_of_subjects(subjects: Sequence[Scores]) -> Scores:
+def _deviations(scores: xr.Dataset) -> tuple[xr.DataArray, float]:
+    """The influences, corrected for being taken about their own mean; and degrees of freedom."""
+    freedom = degrees_of_freedom(scores["group_size"].values)
+    return scores["influence"] * (1 + 1 / freedom) ** 0.5, freedom
+
+
+def mean_of_subjects(subjects: Collection[xr.Dataset]) -> xr.Dataset:
     """The mean of scores that have the same labels, over the bands that all of them have."""
-    means: list[Any] = []
-    for name in ("r", "influence"):
-        arrays = [getattr(scores, name) for scores in subjects]
-        others = [dim for dim in arrays[0].dims if dim != "band"]
-        try:
-            if len({frozenset(array.dims) for array in arrays}) > 1:
-                raise ValueError("different axes")
-            arrays = list(xr.align(*arrays, join="exact", exclude=["band"]))
-        except ValueError:
-            raise ValueError(
-                "The subjects differ in their layers, frequencies or windows, so these have no "
-                "mean. Preprocess them alike, or ask each subject's own result."
-            ) from None
-        means.append(sum(xr.align(*arrays, join="inner", exclude=others)) / len(arrays))
-    sizes = min((scores.group_sizes for scores in subjects), key=degrees_of_freedom)
-    return Scores(means[0], means[1], sizes)
+    try:
+        if len({frozenset(scores.dims) for scores in subjects}) > 1:
+            raise ValueError("different axes")
+        xr.align(*subjects, join="exact", exclude=["band"])
+    except ValueError:
+        raise ValueError(
+            "The subjects differ in their layers, frequencies or windows, so these have no "
+            "mean. Preprocess them alike, or ask each subject's own result."
+        ) from None
+    mean = xr.concat(subjects, "subject", join="inner", coords="all").mean("subject")
+    sizes = min((scores["group_size"].values for scores in subjects), key=degrees_of_freedom)
+    return mean.assign_coords(group_size=("group", sizes))
 
 
-def mean_scores(dataset: xr.Dataset, kind: str, sites: Sites, by_freq: bool = False) -> Scores:
+def mean_scores(dataset: xr.Dataset, kind: str, sites: Sites, by_freq: bool = False) -> xr.Dataset:
     """The mean over `sites` for each layer, model or window, whichever `kind` is.
 
     In a study without bands, the mean is also over the frequencies, unless `by_freq`.
@@ -90,32 +70,28 @@ def mean_scores(dataset: xr.Dataset, kind: str, sites: Sites, by_freq: bool = Fa
         )
     if f"{kind}_r" not in dataset:
         raise ValueError("of='window' needs responses with windows or times.")
-    mask = _site_mask(dataset, sites)
-
-    def mean(name: str) -> xr.DataArray:
-        values = dataset.variables[name].transpose(..., *mask.dims)
-        dims = values.dims[: values.ndim - mask.ndim]
-        labels = {dim: dataset.variables[dim] for dim in dims if dim in dataset.coords}
-        means = xr.DataArray(values.values[..., mask.values].mean(-1, dtype=float), labels, dims)
-        return means.mean("freq") if "freq" in dims and not by_freq else means
-
-    return Scores(mean(f"{kind}_r"), mean(f"{kind}_influence"), dataset["group_size"].values)
+    mask = _site_mask(dataset, sites).variable
+    each = xr.Dataset({name: dataset[f"{kind}_{name}"] for name in ("r", "influence")})
+    scores = each.reset_coords(drop=True).astype(float).where(mask).mean(mask.dims)
+    if "freq" in scores.dims and not by_freq:
+        scores = scores.mean("freq")
+    return scores.assign_coords(group_size=dataset["group_size"].variable)
 
 
-def difference(dataset: xr.Dataset, a: str, b: str, sites: Sites) -> Scores:
+def difference(dataset: xr.Dataset, a: str, b: str, sites: Sites) -> xr.Dataset:
     """Model or layer `a` less `b`."""
 
-    def scores(name: str) -> Scores:
+    def scores(name: str) -> xr.Dataset:
         layers, models = (dataset[key].values.tolist() for key in ("layer", "model"))
         if name in models:
-            return mean_scores(dataset, "model", sites).sel(model_name=name)
+            return mean_scores(dataset, "model", sites).sel(model_name=name, drop=True)
         matches = [name] if name in layers else [n for n in layers if n.endswith(f"/{name}")]
         if len(matches) != 1:
             raise ValueError(
                 f"{name!r} must name one of the models {list(dict.fromkeys(models))} or one of the "
                 f"layers {matches or layers}."
             )
-        return mean_scores(dataset, "layer", sites).sel(layer=matches[0])
+        return mean_scores(dataset, "layer", sites).sel(layer=matches[0], drop=True)
 
     return scores(a) - scores(b)
 
@@ -128,7 +104,7 @@ def profiles(
     band: Any,
     model: str | None,
     sites: Sites,
-) -> list[Scores]:
+) -> list[xr.Dataset]:
     """The mean r at each layer or window, in two bands or two regions."""
     one_of("of", of, ["layer", "window"])
     bands = next((dim for dim in ("band", "freq") if dim in dataset["best_r"].dims), None)
@@ -150,7 +126,7 @@ def profiles(
                     f"band={name!r} must be one of the study's bands: {choices}. Its parameter "
                     "bands sets them, for responses with frequencies."
                 )
-        found = [s.sel(**{str(bands): name}) for s, name in zip(found, wanted, strict=True)]
+        found = [s.sel({bands: name}, drop=True) for s, name in zip(found, wanted, strict=True)]
     if of == "window":
         if model is not None:
             raise ValueError(f"model={model!r} applies only to of='layer'.")
@@ -167,7 +143,7 @@ def profiles(
     return found
 
 
-def contrast_peaks(a: Scores, b: Scores, level: float) -> xr.Dataset:
+def contrast_peaks(a: xr.Dataset, b: xr.Dataset, level: float) -> xr.Dataset:
     """How far the peak of profile `a` lies from that of `b`, with an interval and a p-value.
 
     The place of a maximum has no standard error that could be trusted near ties. Each pair of
@@ -175,18 +151,18 @@ def contrast_peaks(a: Scores, b: Scores, level: float) -> xr.Dataset:
     largest t with which any other place beats either. The interval spans the pairs that are not
     rejected, and the p-value is the largest among the pairs that have the same place twice.
     """
-    (dim,) = a.r.dims
-    labels = a.r[dim].values
+    (dim,) = a["r"].dims
+    labels, freedom = a[dim].values, degrees_of_freedom(a["group_size"].values)
     if len(labels) < 2:
         raise ValueError(f"A contrast needs two or more {dim}s to choose from, not {labels}.")
     places = np.arange(len(labels)) if dim == "layer" else labels
     rng = np.random.default_rng(0)
-    draws = rng.standard_normal((_N_DRAWS, len(a.group_sizes)))
-    draws /= np.sqrt(rng.chisquare(a.freedom, (_N_DRAWS, 1)) / a.freedom)  # as in Student's t
+    draws = rng.standard_normal((_N_DRAWS, a.sizes["group"]))
+    draws /= np.sqrt(rng.chisquare(freedom, (_N_DRAWS, 1)) / freedom)  # as in Student's t
 
-    def beaten(scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+    def beaten(scores: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
         """For each place, the largest t of another's lead: as observed, and in each draw."""
-        r, deviations = scores.r.values, scores.deviations().transpose("group", dim).values
+        r, deviations = scores["r"].values, _deviations(scores)[0].transpose("group", dim).values
         observed, null = np.empty(len(r)), np.empty((len(r), _N_DRAWS))
         for place in range(len(r)):
             leads = deviations - deviations[:, [place]]
@@ -202,7 +178,7 @@ def contrast_peaks(a: Scores, b: Scores, level: float) -> xr.Dataset:
     ]
     p_values = (1 + np.array(reached)) / (1 + _N_DRAWS)
     gaps = (places[:, None] - places).astype(float)
-    best_a, best_b = a.r.values.argmax(), b.r.values.argmax()
+    best_a, best_b = a["r"].values.argmax(), b["r"].values.argmax()
     return xr.Dataset(
         {
             "difference": gaps[best_a, best_b],

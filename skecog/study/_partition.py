@@ -90,7 +90,7 @@ def partition_variance(
     design = read_design(data, layers)
     folds = make_folds(cv, None, data, design, 0.05, random_state)
     y = design.responses(trials.values.reshape(len(trials), -1), folds.order, reject_outliers)[0]
-    neural = data.neural.broadcast_like(trials[0]).transpose(*trials.dims[1:]).values.ravel()
+    neural = data.neural.values.ravel()
     present, y = ~np.isnan(y[:, neural]), np.nan_to_num(y[:, neural])
     matrices = [design.features(layer, folds.order, random_state) for layer in layers]
 

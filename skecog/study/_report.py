@@ -189,13 +189,10 @@ def _scores(result: EncodingResult, spectral: bool, grid: Any) -> Section:
         axes, text = axes + relative, f"{text}\n\n{_wording.ceilings(result)}"
     if result.best_r.ndim == 1 + bool(result.settings["bands"]):
         for band, label in _drawn_bands(result).items():
-            sites = result.dataset[["best_r", "best_significant"]].sel(
-                {"band": band} if band else {}
-            )
+            sites = result.dataset.sel(band=band) if band else result.dataset
             axes += Section.axes(1)
-            ElectrodeMapDisplay.from_values(
-                sites, mask="best_significant", grid=grid, ax=axes[-1], label="Held-out r", vmin=0
-            )
+            style: dict[str, Any] = {"grid": grid, "ax": axes[-1], "label": "Held-out r", "vmin": 0}
+            ElectrodeMapDisplay.from_values(sites, "best_r", mask="best_significant", **style)
             axes[-1].set_title(f"{plain(label)}: " * bool(band) + axes[-1].get_title())
     return Section("Prediction", text, _figures(axes))
 
@@ -250,13 +247,11 @@ def _images(result: EncodingResult, data: StudyData | None, n_steps: int) -> Ite
         scores = labelled.where(wanted & (result.in_band.sel(band=band) if band else True))
         if scores.notnull().any():
             best[label] = scores.isel(scores.argmax(...))
-    optimised = sorted(best, key=lambda label: -best[label].item())[
-        : _MOST_OPTIMISED * bool(n_steps)
-    ]
+    ranked = sorted(best, key=lambda label: -best[label].item())
     for label, score in best.items():
         target = {dim: score[dim].item() for dim in result.r.dims}
         model, grown = result.pipeline(**target), None
-        if label in optimised:
+        if n_steps and label in ranked[:_MOST_OPTIMISED]:
             seed = result.settings["random_state"]
             grown = optimize_images(model, n_steps=n_steps, random_state=seed)
         figure = Figure((3.6 if grown is None else 4.8, 5.6), layout="constrained")

@@ -18,7 +18,7 @@ from . import _inference, _storage
 from ._assemble import PER_MODEL, PER_SITE
 from ._data import StudyData, is_encoder, read_study
 from ._design import Design, read_design
-from ._inference import Sites
+from ._inference import Sites, with_intervals
 from ._page import Section, write_page
 
 
@@ -152,10 +152,9 @@ class EncodingResult:
     @property
     def r_relative(self) -> Any:
         """r over the noise ceiling."""
-        ceiling = self.noise_ceiling
-        return (
-            None if ceiling is None else (self.r / ceiling.where(ceiling > 0)).rename("r_relative")
-        )
+        if (ceiling := self.noise_ceiling) is None:
+            return None
+        return (self.r / ceiling.where(ceiling > 0)).rename("r_relative")
 
     def r_at_best(self, *dims: str, by_band: bool = False) -> xr.DataArray:
         """r at the best place along some axes, as each fold's training images choose it.
@@ -201,7 +200,7 @@ class EncodingResult:
             the bands.
         """
         scores = _inference.mean_scores(self.dataset, "model", sites)
-        return scores.test(self.settings["level"], "r").rename(model_name="model")
+        return with_intervals(scores, self.settings["level"], "r").rename(model_name="model")
 
     def compare(self, a: str, b: str, *, sites: Sites = None) -> xr.Dataset:
         """Test whether one model, or one layer, predicts better than another.
@@ -236,7 +235,7 @@ class EncodingResult:
            cross-validation. Journal of Machine Learning Research 5, 1089-1105.
         """
         scores = _inference.difference(self.dataset, a, b, sites)
-        return scores.test(self.settings["level"], "difference")
+        return with_intervals(scores, self.settings["level"], "difference")
 
     def contrast(
         self,

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from .. import __version__
@@ -213,7 +212,7 @@ def _run(data: StudyData, targets: TargetAxes, options: _Options) -> EncodingRes
     y, mean, _, n_outliers = design.responses(
         values.reshape(len(values), -1), folds.order, options.reject_outliers
     )
-    y, neural = y.reshape(-1, *targets.shape), _neural_sites(data, targets)
+    y, neural = y.reshape(-1, *targets.shape), targets.arrange(data.neural)[0, :, 0, 0]
     y[:, ~neural] = 0
 
     total = len(layers) * y[0].size
@@ -289,13 +288,6 @@ def _run(data: StudyData, targets: TargetAxes, options: _Options) -> EncodingRes
     result = EncodingResult(dataset, settings, data)
     result._design = design  # which would take every layer's features to find again
     return result
-
-
-def _neural_sites(data: StudyData, targets: TargetAxes) -> np.ndarray:
-    """Which sites are neither bad nor triggers."""
-    sizes = {dim: data.trials.sizes[dim] for dim in targets.site_dims}
-    mask = data.neural.variable if data.neural.dims[0] in sizes else xr.Variable((), True)
-    return np.ravel(mask.set_dims(sizes).values)
 
 
 def _corrected_p_values(found: Arrays, neural: np.ndarray, correction: str) -> np.ndarray:

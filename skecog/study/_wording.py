@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from .._captions import milliseconds
+
 if TYPE_CHECKING:
     from ._group import GroupResult
     from ._result import EncodingResult
@@ -196,7 +198,7 @@ def images(n_steps: int, most: int) -> str:
 def model(band: str, target: dict[str, Any]) -> str:
     def describe(dim: str, label: Any) -> str:
         if dim in ("freq", "window", "time") and isinstance(label, float):
-            return f"{label:.3g} Hz" if dim == "freq" else f"{round(1000 * label)} ms"
+            return f"{label:.3g} Hz" if dim == "freq" else f"{milliseconds(label)} ms"
         return str(label) if dim == "layer" else f"{dim} {label}"
 
     parts = [describe(dim, label) for dim, label in target.items()]
