@@ -82,8 +82,18 @@ class Subject:
                 f"{name}={interval!r} needs the trials' times. Label them with "
                 "as_trials(X, sfreq=..., tmin=...)."
             )
-        axis = TimeAxis(1 / self.step, self.times[0], len(self.times))
-        return np.arange(len(self.times))[axis.samples(interval, name)]
+        if np.allclose(np.diff(self.times), self.step, rtol=1e-4):
+            axis = TimeAxis(1 / self.step, self.times[0], len(self.times))
+            return np.arange(len(self.times))[axis.samples(interval, name)]
+        # Windows may be unevenly spaced, as after one long window for the baseline.
+        start, stop = np.array(interval, float)  # None becomes NaN, which excludes nothing
+        outside = (self.times < start - self.step / 100) | (self.times > stop + self.step / 100)
+        if outside.all():
+            raise ValueError(
+                f"{name}={interval!r} holds none of the times of X, which run from "
+                f"{self.times[0]:g} to {self.times[-1]:g} s. Give (start, stop) in seconds."
+            )
+        return np.flatnonzero(~outside)
 
     def window(self, window: Interval | None) -> np.ndarray:
         """The samples in which to look for a response."""
@@ -161,6 +171,8 @@ def _read_subject(name: object, X: Any, rows: np.ndarray, voltage: bool | None) 
     if (axis := trials.dims[-1]) not in ("time", "window"):
         trials = trials.expand_dims("sample", -1)
     elif axis in trials.coords and trials[axis].dtype.kind == "f" and trials.shape[-1] > 1:
+        if not trials.get_index(axis).is_monotonic_increasing:
+            trials = trials.sortby(axis)
         times = trials[axis].values
     is_course = axis == "time" and trials.ndim == 3 and trials.shape[-1] > 1
     if voltage is None:

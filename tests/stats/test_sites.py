@@ -107,6 +107,21 @@ def test_selectivity_where_classes_are_stimuli_or_vary_within_them():
         assert result.preferred[0] == 1
 
 
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4], [3, 4, 0, 1, 2]])
+def test_uneven_windows_are_chosen_by_their_own_times(order):
+    windows = np.array([(-0.3, -0.01), (0, 0.04), (0.05, 0.09), (0.1, 0.14), (0.15, 0.19)])
+    early = 1.0 * (abs(TIMES - 0.02) < 0.025)
+    X = se.WindowAverage(windows[order].tolist()).fit_transform(planted(response=early))
+    means = X.sortby("window").mean("trial").values
+    result = responsive(X)
+    np.testing.assert_allclose(result.effect, means[:, 1:].mean(axis=1) - means[:, 0])
+    np.testing.assert_array_equal(result.significant, [True, True, False, False])
+    np.testing.assert_allclose(responsive(X, window=(0, 0.05)).effect, means[:, 1] - means[:, 0])
+    assert selective(X, "kind").significant[0]
+    with pytest.raises(ValueError, match=r"window=.*none of the times"):
+        responsive(X, window=(50, 300))
+
+
 def test_the_strongest_frequency_is_timed():
     bands = np.stack([planted(response=0 * BUMP, seed=1), planted()], axis=2)
     result = latency(se.as_trials(bands, sfreq=100, tmin=-0.3, freqs=[10, 40]))
