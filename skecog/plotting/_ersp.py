@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from .._captions import plain
+from ..trials import read_trials
 from ._panels import draw_time_frequency, panels, window_dim
 
 
@@ -55,7 +56,8 @@ class ERSPDisplay:
         X : DataArray of shape (trial, channel, freq, time or window)
             Labelled trials in dB. Absent channels are skipped.
         channel : label, optional
-            One channel's name, or its number if they have none. By default the mean of all.
+            One channel's name, or its number if they have none. By default the mean of all but
+            the bad channels and triggers.
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default a new figure.
 
@@ -69,11 +71,16 @@ class ERSPDisplay:
                 "An ERSP needs labelled data with frequencies and times. Label the trials with "
                 "as_trials, then apply MorletAmplitude and BaselineDB."
             )
-        title = f"Mean of {X.sizes['channel']} sites" if "channel" in X.dims else ""
+        title = ""
         if channel is not None:
             if channel not in X["channel"].values.tolist():
                 raise ValueError(f"channel={channel!r} is not among {X['channel'].values}.")
             X, title = X.sel(channel=channel), f"Site {channel}"
+        elif "channel" in X.dims:
+            X = X if "trial" in X.dims else X.expand_dims("trial")
+            neural = read_trials(X.transpose("trial", "channel", ...)).neural_mask()
+            X = X if neural.all() else X.where(xr.Variable(("trial", "channel"), neural))
+            title = f"Mean of {neural.any(axis=0).sum()} sites"
         others = [dim for dim in X.dims if dim not in ("freq", window_dim(X))]
         units = X.attrs.get("units", "dB")
         label = "Amplitude" if units == "amplitude" else f"Change from baseline ({plain(units)})"

@@ -36,6 +36,15 @@ def test_ersp_is_the_mean_with_its_edges_hatched(planted):
         ERSPDisplay.from_result(planted.result, "G9")
 
 
+def test_ersp_leaves_out_bad_channels_and_triggers(planted):
+    labels = {"channel": ["G1", "G2", "G3", "TTL"], "bad": ("channel", [False, True, False, False])}
+    trials = planted.trials.assign_coords(labels)
+    for X in (trials, trials.mean("trial")):
+        display = ERSPDisplay.from_trials(X)
+        np.testing.assert_allclose(display.values, trials[:, [0, 2]].mean(["trial", "channel"]))
+        assert display.title == "Mean of 2 sites"
+
+
 def test_scores_show_all_sites_unless_the_significant_are_asked_for(planted):
     result = planted.result
     assert EncodingScoreDisplay.from_result(result).by_site.notnull().all()
