@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class StudyData:
     trials: xr.DataArray  # with a ``stimulus`` coordinate
     ids: np.ndarray  # (stimulus,)
     rows: np.ndarray  # (trial,): each trial's place in `ids`
+    keys: np.ndarray | None  # (stimulus,): equal for one image in all subjects, if that is known
     excluded: dict[str, str]  # why each bad or trigger channel is not modelled
     neural: xr.DataArray  # like one trial: True, but for those channels
     images: Images | None  # one for each stimulus, if a model reads images
@@ -178,6 +179,7 @@ def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> Stu
     if not contents and (ids is None or repeated):
         given = [models[model][own] for model, own in filter(None, shown)]
         contents = _equal_rows([matrix for matrix in given if len(matrix) == n_trials])
+    has_ids = ids is not None
     if ids is None:
         ids = contents[0]
     if pd.Index(ids).is_unique:
@@ -198,12 +200,32 @@ def read_study(images: Any, responses: Any, features: Any, stimulus: Any) -> Stu
         trials=trials.assign_coords(stimulus=("trial", ids)),
         ids=ids[first],
         rows=rows,
+        keys=ids[first] if has_ids else None,
         excluded=excluded,
         neural=neural,
         images=None if read is None else read.take(shown[None][first]),
         models=models,
         prefixed=isinstance(features, Mapping),
     )
+
+
+def match_stimuli(subjects: dict[str, StudyData]) -> dict[str, StudyData]:
+    """Unless all subjects have ids, know their stimuli by their images or features.
+
+    Each subject may have seen them in its own order, and a mean over subjects is less certain if
+    they saw the same ones.
+    """
+    each = list(subjects.values())
+    if all(data.keys is not None for data in each):
+        return subjects
+    if digests := [data.images.digests() for data in each if data.images is not None]:
+        keys = pd.factorize(np.concatenate(digests))[0]
+    else:
+        layers = zip(*(data.layers() for data in each), strict=True)
+        (keys,) = _equal_rows([np.concatenate([own.matrix for own in same]) for same in layers])
+    ends = np.cumsum([len(data.ids) for data in each])
+    parts = zip(subjects, np.split(keys, ends[:-1]), strict=True)
+    return {name: replace(subjects[name], keys=own) for name, own in parts}
 
 
 def _read_responses(

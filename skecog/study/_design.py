@@ -14,6 +14,7 @@ import xarray as xr
 
 from .._arrays import group_means
 from .._parallel import thread_map
+from .._stimulus_names import plain_name
 from ..model_selection import Exchangeability, StimulusKFold, stimulus_split
 from ..preprocessing import Bands, band_edges, band_masks
 from ..trials import trial_coord
@@ -203,8 +204,9 @@ def read_design(data: StudyData, layers: list[Layer]) -> Design:
             f"The images form {strata.max() + 1} sets that were shown in different runs. Images "
             "were compared only within those sets, and differences between them are not tested."
         )
-    # A group depends on the id alone, so that it holds the same images in every subject.
-    groups = [zlib.crc32(str(id_).encode()) % N_GROUPS for id_ in data.ids[first].tolist()]
+    # A group depends on the key alone, so that it holds the same images in every subject.
+    keys = data.ids if data.keys is None else data.keys
+    groups = [zlib.crc32(plain_name(key).encode()) % N_GROUPS for key in keys[first].tolist()]
     return Design(images, first, strata, runs, np.array(groups), notes)
 
 

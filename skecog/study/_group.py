@@ -28,14 +28,15 @@ class GroupResult(Mapping[str, EncodingResult]):
         speaks of **the population** that the subjects were drawn from. It flips the signs of the
         subjects' differences, so it cannot fall below 0.05 with fewer than six subjects.
 
-    Equal stimulus ids are taken to be the same image in all subjects. Each subject's own
+    Equal stimulus ids are taken to be the same image in all subjects. Without ids,
+    `run_encoding_study` matches the subjects' images, or their rows of features. Each subject's own
     ``significant`` is corrected within that subject.
 
     Parameters
     ----------
     results : mapping from subject to EncodingResult
         `run_encoding_study` makes these from several subjects' responses. Studies that were run
-        one by one can be joined too.
+        one by one can be joined too, if they have the same ids or the same order of images.
 
     Examples
     --------

@@ -17,7 +17,7 @@ from .._progress import progress
 from ..preprocessing import Bands
 from ..stats import Permutations, SignFlips, fdr_p_values, max_p_values, noise_ceiling
 from ._assemble import assemble
-from ._data import StudyData, read_study, split_subjects
+from ._data import StudyData, match_stimuli, read_study, split_subjects
 from ._design import (
     N_GROUPS,
     PARTS,
@@ -171,17 +171,20 @@ def run_encoding_study(
     )  # fmt: skip
 
     # Every subject is checked before the first one is run.
-    subjects, checked = split_subjects(images, responses, features, stimulus), {}
+    subjects, checked, targets = split_subjects(images, responses, features, stimulus), {}, {}
     for name, arguments in (subjects or {"": (images, responses, features, stimulus)}).items():
         try:
-            data = read_study(*arguments)
+            checked[name] = data = read_study(*arguments)
             check_enough_images(len(data.ids), cv, split)
-            checked[name] = data, read_targets(data.trials, bands)
+            targets[name] = read_targets(data.trials, bands)
         except ValueError as error:
             if subjects is None:
                 raise
             raise ValueError(f"Subject {name!r}: {error}") from error
-    results = {name: _run(data, targets, options) for name, (data, targets) in checked.items()}
+    # Only in a stack, or with images of its own, can a subject have its own order of the stimuli.
+    if subjects and (isinstance(images, Mapping) or not isinstance(responses, Mapping)):
+        checked = match_stimuli(checked)
+    results = {name: _run(data, targets[name], options) for name, data in checked.items()}
     for result in results.values():
         if not result.best_significant.values.any() and (outside := outside_bands(result)):
             warnings.warn(outside, stacklevel=2)

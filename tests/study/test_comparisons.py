@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy import stats
+from sklearn.preprocessing import FunctionTransformer
 
 import skecog as se
 from skecog.study import GroupResult, partition_variance
@@ -122,6 +123,31 @@ def test_subjects_who_share_their_responses_add_no_precision(planted):
     found = GroupResult(dict.fromkeys("ABCDEF", planted.result)).compare("high", "low")
     np.testing.assert_allclose(found.low, planted.result.compare("high", "low").low)
     assert found.population_p_value[0] == 2 / 2**6
+
+
+@pytest.mark.parametrize("known_by", ["features", "images", "ids of two types"])
+def test_subjects_who_saw_the_images_in_their_own_order_add_no_precision(known_by):
+    rng = np.random.default_rng(0)
+    images, ids = rng.random((300, 2, 4)), np.arange(300)
+    y = images[:, 0, :2] + 0.8 * images[:, 1, :2] + 0.3 * rng.normal(size=(300, 2))
+    features = {"a": images[:, 0], "b": images[:, 1]}
+    orders = {name: rng.permutation(300) for name in "ABCD"}
+    responses = {name: y[order] for name, order in orders.items()}
+    if known_by == "features":
+        rows = np.concatenate(list(orders.values()))
+        group = study(se.stack_subjects(responses), {n: X[rows] for n, X in features.items()})
+    elif known_by == "images":
+        shown = {name: images[order] for name, order in orders.items()}
+        models = {
+            "a": FunctionTransformer(lambda stack: stack[:, 0]),
+            "b": FunctionTransformer(lambda stack: stack[:, 1]),
+        }
+        group = se.run_encoding_study(shown, responses, features=models, random_state=0)
+    else:
+        group = study({"A": y, "B": y}, features, stimulus={"A": ids, "B": 1.0 * ids})
+    found = group.compare("a", "b")
+    own_widths = found.subject_high - found.subject_low
+    assert float(found.high - found.low) == pytest.approx(float(own_widths.mean()), rel=0.1)
 
 
 def test_a_stack_is_a_group(group, planted, subjects):
