@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.cross_decomposition import CCA, PLSCanonical, PLSRegression
 from sklearn.decomposition import PCA
+from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -65,6 +67,7 @@ class DifferentiableEncoder:
         check_is_fitted(self.model)
         self.image_size: tuple[int, int] = self._features.image_size_
         self._readout = _linear_readout(steps, self._targets) if is_pipeline else None
+        self._exponential = is_pipeline and _has_log_link(steps[-1])
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """Predict the responses.
@@ -87,7 +90,15 @@ class DifferentiableEncoder:
         features = self._features.forward(pixels)
         weights, intercept = (part.to(features.device) for part in self._readout)
         self._readout = weights, intercept  # moved only once
-        return F.linear(features, weights, intercept).to(pixels.device)
+        linear = F.linear(features, weights, intercept).to(pixels.device)
+        return linear.exp() if self._exponential else linear
+
+
+def _has_log_link(model: BaseEstimator) -> bool:
+    """Whether this is a generalised linear model that predicts the exponential of a line."""
+    if isinstance(model, TweedieRegressor):
+        return model.link == "log" or (model.link == "auto" and model.power > 0)
+    return isinstance(model, PoissonRegressor | GammaRegressor)
 
 
 def _linear_readout(
@@ -97,9 +108,11 @@ def _linear_readout(
     coef = getattr(steps[-1], "coef_", None)
     if coef is None:
         raise ValueError(f"model ends in {steps[-1]!r}, which is not linear. Use RidgeEncoder.")
-    intercept = np.ravel(steps[-1].intercept_)
-    weights = np.asarray(coef).reshape(-1, np.shape(coef)[-1])
-    intercept = np.broadcast_to(intercept, len(weights))
+    weights, intercept = np.asarray(coef).reshape(-1, np.shape(coef)[-1]), steps[-1].intercept_
+    if isinstance(steps[-1], PLSRegression | PLSCanonical | CCA):
+        # Their `intercept_` is the prediction at the features' mean, and not at 0.
+        intercept = steps[-1].predict(np.zeros((1, weights.shape[1])))
+    intercept = np.broadcast_to(np.ravel(intercept), len(weights))
     if targets is not None:
         weights, intercept = weights[targets], intercept[targets]
     for step in reversed(steps[:-1]):

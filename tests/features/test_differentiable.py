@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import GammaRegressor, PoissonRegressor, Ridge, TweedieRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -52,6 +53,24 @@ def test_a_search_and_a_single_target():
     search.fit(IMAGES, RESPONSES[:, 0, 0])
     np.testing.assert_allclose(
         DifferentiableEncoder(search)(PIXELS)[:, 0], search.predict(IMAGES), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        PLSRegression(),
+        PoissonRegressor(),
+        GammaRegressor(),
+        TweedieRegressor(power=0),
+        TweedieRegressor(power=1.5),
+        TweedieRegressor(power=0, link="log"),
+    ],
+)
+def test_it_equals_predict_for_models_that_centre_or_have_a_link(last):
+    model = make_pipeline(PixelFeatures(4), last).fit(IMAGES, RESPONSES[:, 0, 0])
+    np.testing.assert_allclose(
+        DifferentiableEncoder(model)(PIXELS)[:, 0], model.predict(IMAGES), atol=1e-4
     )
 
 
