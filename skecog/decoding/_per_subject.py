@@ -1,6 +1,7 @@
 """One estimator for each subject."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, has_fit_parameter
 
 from .._fitting import whole_fit
+from .._pipelines import best_model, last_step
 from ..model_selection import TrainingStimuli, refuse_training_stimuli
 from ..trials import (
     Layout,
@@ -197,7 +199,8 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
     def score(self, X: Any, y: ArrayLike) -> float:
         """Accuracy over all trials, or R^2 for a regressor.
 
-        New trials of the stimuli that were trained on are refused.
+        For skecog's encoders and models of images, it is the mean of the clones' own scores,
+        weighted by their trials. New trials of the stimuli that were trained on are refused.
 
         Parameters
         ----------
@@ -211,6 +214,13 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
         float
             The score.
         """
+        check_is_fitted(self)
+        if all(hasattr(last_step(e), "training_stimuli_") for e in self.estimators_.values()):
+            # Only these know how to read y: its channels by name, and its images in any form.
+            check_consistent_length(X := unwrap(X), y := _targets(y))
+            parts = self._apply(X, lambda estimator, own: partial(best_model(estimator).score, own))
+            scores = [part.output(y[part.rows]) for part in parts]
+            return float(np.average(scores, weights=[len(part.trials) for part in parts]))
         with refuse_training_stimuli():
             predicted = self.predict(X)
             self._response_stimuli.check(y)
@@ -230,8 +240,7 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
     ) -> list[Part]:
         if y is None and get_tags(self).target_tags.required:
             raise ValueError("PerSubject requires y to be passed, but the target y is None.")
-        if y is not None and not (isinstance(y, xr.DataArray) and y.ndim > 1):
-            y = np.asarray(y)  # An encoder's responses alone keep their labels.
+        y = _targets(y)
         check_consistent_length(X, y, groups)
         keys = [] if groups is None else _group_keys(self.estimator)
         self.estimators_, self.channels_, parts = {}, {}, []
@@ -312,6 +321,11 @@ def _subjects(X: Any) -> Iterator[tuple[Any, Any, Any]]:
             continue
         own = stack.take_trials(rows).unstacked(f"Subject {name!r} of X")
         yield name, rows, own.wrap(own.values)
+
+
+def _targets(y: ArrayLike | None) -> Any:
+    """`y` as an array. An encoder's responses alone keep their labels."""
+    return y if y is None or (isinstance(y, xr.DataArray) and y.ndim > 1) else np.asarray(y)
 
 
 def _channels(X: Any) -> Names:

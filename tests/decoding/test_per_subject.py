@@ -179,3 +179,25 @@ def test_an_encoder_is_not_scored_on_repeats_of_its_training_stimuli():
     assert model.score(X[15:20], y[15:20]) > 0.8
     with pytest.raises(ValueError, match="StimulusKFold"):
         model.score(X[20:], y[20:])
+
+
+def test_an_encoders_channels_are_scored_by_name():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 3))
+    y = se.as_trials(X + 0.1 * rng.normal(size=X.shape), channels=["G1", "G2", "G3"])
+    expected = se.RidgeEncoder().fit(X[:40], y[:40]).score(X[40:], y[40:])
+    model = se.PerSubject(se.RidgeEncoder()).fit(X[:40], y[:40])
+    assert model.score(X[40:], y[40:, ::-1]) == pytest.approx(expected)
+
+
+def test_images_of_bytes_are_scored_on_the_scale_of_their_reconstructions():
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(100, 3, 3), dtype=np.uint8)
+    subjects = np.array(["A", "B"] * 45 + ["A"] * 10)
+    X = se.as_trials(images.reshape(100, 9) @ rng.normal(size=(9, 20)))
+    X = X.assign_coords(subject=("trial", subjects))
+    model = se.PerSubject(se.KernelRidgeReconstructor()).fit(X[:80], images[:80])
+    X, images, subjects = X[80:], images[80:], subjects[80:]
+    a, b = (model.estimators_[s].score(X[subjects == s], images[subjects == s]) for s in "AB")
+    assert model.score(X, images) == pytest.approx(0.75 * a + 0.25 * b)
+    assert min(a, b) > 0.9
