@@ -9,11 +9,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn import covariance
+from sklearn.pipeline import make_pipeline
 
+from skecog import Crop, LinearSetDecoder
 from skecog._arrays import centre_for_sign_flips, ledoit_wolf_shrinkage, nearest_label, pearson
 from skecog._atomic import atomic_path
 from skecog._device import pick_device
 from skecog._fitting import whole_fit
+from tests.decoding.planted import stack, subject
 
 
 @given(st.integers(0, 99), st.floats(1e-9, 1e9), st.integers(-2, 1))
@@ -66,6 +69,13 @@ def test_an_interrupted_fit_leaves_the_last_one_whole():
         model.fit(a_=2, stop=True)
     assert vars(model) == {"a_": 1, "b_": 1}
     assert vars(model.fit(a_=3)) == {"a_": 3}
+
+
+def test_a_warning_points_at_the_users_line_through_a_pipeline():
+    model = make_pipeline(Crop((0.02, None)), LinearSetDecoder(random_state=0)).fit(*stack())
+    with pytest.warns(UserWarning, match="none of the subjects") as caught:
+        model.predict(subject(4, 2, name="C"))
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize("device", ["mps", "cuda"])

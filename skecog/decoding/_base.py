@@ -1,6 +1,5 @@
 """What both set decoders record of their training trials, and how they predict from logits."""
 
-import warnings
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from sklearn.utils.validation import (
 )
 
 from .._saving import State
+from .._warnings import warn
 from ..model_selection import TrainingStimuli, refuse_training_stimuli, repeat_groups
 from ..trials import Coords, Layout, Trials, TrialsLike, read_trials, trial_coord
 from ._empirical_bayes import log_shares
@@ -217,11 +217,10 @@ class BaseSetDecoder(ClassifierMixin, BaseEstimator):
         return self._record.scaling.gain.correct_batch(reader)
 
     def _warn_of_new_subjects(self, n_trials: int, outcome: str) -> None:
-        warnings.warn(
+        warn(
             f"{n_trials} trials are of none of the subjects {self._record.roster.subjects}, and "
             f"{outcome}. Name a known subject with as_trials(X, subject=...), or teach a new one "
-            "with adapt(X, y).",
-            stacklevel=4,
+            "with adapt(X, y)."
         )
 
     def _input_state(self) -> State:

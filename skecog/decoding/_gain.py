@@ -5,11 +5,11 @@ Band powers and mean responses shift with the gain: in V1, a gain of 0.8 took a 
 with spike counts, only the trials of a whole call can show a gain, and they are divided together.
 """
 
-import warnings
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .._warnings import warn
 from ._subjects import SHARED, Batch, Reader, as_one_electrode, inverse, present_only
 
 GAIN_CORRECTIONS = ("auto", "trial", "batch", None)
@@ -85,11 +85,10 @@ class Gain:
                     factors[subject] = float(np.exp(found - usual))
         if factors:
             shown = ", ".join(f"{factor:.2g}" for factor in factors.values())
-            warnings.warn(
+            warn(
                 f"The trials of {len(factors)} subjects in X are {shown} times as large as in fit, "
                 "and are divided by that. If this is no change of gain, fit with "
-                "gain_correction=None.",
-                stacklevel=4,
+                "gain_correction=None."
             )
         return replace(reader, gains=factors)
 

@@ -1,7 +1,6 @@
 """Decode at each time point, and test the scores with one correction over all of them."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -21,6 +20,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from .._parallel import parallel_map
 from .._parameters import whole_number
+from .._warnings import warn
 from ..model_selection import (
     Exchangeability,
     Split,
@@ -223,7 +223,7 @@ def _permute(
         exchange = Exchangeability(exchange.units, strata, exchange.notes)
     exchange.check_something_moves(y)
     for note in exchange.notes:
-        warnings.warn(note, stacklevel=3)
+        warn(note)
     rng = np.random.default_rng(seed)
     return np.stack([y, *(y[exchange.draw(rng)] for _ in range(n))])
 

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import time
-import warnings
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from .._atomic import atomic_path
+from .._warnings import warn
 
 _FORMAT = "features-v1"  # a subfolder of our own, since old files in it get deleted
 _ABANDONED = 3600  # seconds after which a partial file's writer is taken to be dead
@@ -65,10 +65,7 @@ class FeatureCache:
                 partial.write_bytes(content)
         except OSError as error:
             self._writable = False
-            warnings.warn(
-                f"Features are not being cached: {error}. Pass another folder as cache=.",
-                stacklevel=2,
-            )
+            warn(f"Features are not being cached: {error}. Pass another folder as cache=.")
             return
         self._written += len(content)
         if self._written > self._max_bytes / 20:
