@@ -102,21 +102,16 @@ class Gain:
         counted = batch.present & weights.any(axis=(2, 3))
         known = counted & (batch.electrodes != SHARED)
         counted = np.where(known.any(axis=1, keepdims=True), known, counted)
-        amplitudes = _amplitudes(batch.values, weights.any(axis=(0, 1, 3)))
-        sizes = (amplitudes * weights).sum(axis=(2, 3)) * counted
+        sizes = (_amplitudes(batch.values) * weights).sum(axis=(2, 3)) * counted
         n = counted.sum(axis=1, keepdims=True).clip(1)
         quartile = np.take_along_axis(np.sort(sizes), -1 - (n + 1) // 4, axis=1)
         return np.minimum(sizes, np.where(quartile > 0, 4 * quartile, np.inf)).sum(axis=1) / n[:, 0]
 
 
-def _amplitudes(values: np.ndarray, used: np.ndarray) -> np.ndarray:
+def _amplitudes(values: np.ndarray) -> np.ndarray:
     """The mean absolute value, and the mean absolute step in time: (trial, channel, 2, freq)."""
-    amplitudes = np.zeros((*values.shape[:2], 2, values.shape[2]), values.dtype)
-    if used[0]:
-        amplitudes[:, :, 0] = np.abs(values).mean(axis=3)
-    if used[1] and values.shape[3] > 1:
-        amplitudes[:, :, 1] = np.abs(np.diff(values)).mean(axis=3)
-    return amplitudes
+    steps = np.diff(values) if values.shape[3] > 1 else np.zeros_like(values)
+    return np.stack([np.abs(values).mean(axis=3), np.abs(steps).mean(axis=3)], axis=2)
 
 
 def _weights(values: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -126,7 +121,7 @@ def _weights(values: np.ndarray, present: np.ndarray) -> np.ndarray:
     slow waves vary most. Values are steadier under a large offset, which a wrong gain would turn
     into noise.
     """
-    amplitudes = present_only(_amplitudes(values, np.ones(2, bool)), present)
+    amplitudes = present_only(_amplitudes(values), present)
     usual = np.minimum(amplitudes, np.quantile(amplitudes, 0.95, axis=0)).mean(axis=0)
     weights = inverse(usual * (usual > 0).sum(axis=2, keepdims=True))
     low, high = np.quantile((amplitudes * weights).sum(axis=(1, 3)), [0.25, 0.75], axis=0)

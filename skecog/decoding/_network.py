@@ -115,8 +115,7 @@ class ClassifierNet(Net):
         return self.predict_proba(X).argmax(axis=1)
 
     def _step(self, batch: tuple[Inputs, Any], training: bool) -> dict[str, Any]:
-        if self.module_.training != training:
-            self.module_.train(training)
+        self.module_.train(training)
         inputs, y, outputs, start = batch[0], to_tensor(batch[1], self.device), [], 0
         for chunk in chunks(self.module_, inputs, self.device):
             logits = self.infer(chunk)

@@ -153,11 +153,10 @@ class Batch(NamedTuple):
 
     def arrange(self, numbers: np.ndarray) -> "Batch":
         """A copy with the electrodes `numbers` in order, and no others."""
-        electrodes = np.broadcast_to(self.electrodes, self.present.shape)
-        trial, channel = np.nonzero(self.present & (electrodes != SHARED))
-        present = np.zeros((len(electrodes), len(numbers)), bool)
+        trial, channel = np.nonzero(self.present & (self.electrodes != SHARED))
+        present = np.zeros((len(self.present), len(numbers)), bool)
         origin = np.zeros(present.shape, int)
-        place = trial, electrodes[trial, channel] - numbers[0]
+        place = trial, self.electrodes[trial, channel] - numbers[0]
         present[place], origin[place] = True, channel
         values = self.values[np.arange(len(origin))[:, None], origin]
         values[~present] = 0
@@ -251,15 +250,13 @@ class Reader:
 
     def read(self, rows: np.ndarray) -> Batch:
         """Load the trials `rows`, which are one subject's."""
-        present, electrodes = self.present[rows], self.electrodes[rows]
+        present = self.present[rows]
         values: np.ndarray = np.asarray(self.trials.values[rows], dtype=self.dtype)
         values[~present] = 0
         if (subject := int(self.subjects[rows[0]])) in self.gains:
             values /= self.gains[subject]
-        if (electrodes == electrodes[0]).all():  # as a rule, and one row then broadcasts
-            electrodes = electrodes[:1]
         values = values.reshape(*present.shape, *self.shape)
-        return Batch(values, present, electrodes, subject)
+        return Batch(values, present, self.electrodes[rows], subject)
 
     def as_donors(
         self, rows: np.ndarray, donors: list[int], by: str

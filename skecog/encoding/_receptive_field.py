@@ -11,17 +11,17 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import check_random_state, gen_batches
+from sklearn.utils.validation import check_is_fitted
 
 from .._arrays import group_means
-from .._device import Array, pick_device, to_device
+from .._device import Array, beside, pick_device
 from .._fitting import whole_fit
 from .._parallel import thread_map
 from .._parameters import whole_number
 from .._progress import progress
-from ..features import CNNFeatures, ImageFeatures, PixelFeatures
-from ..images import Images, ImagesLike, paired, read_images
+from ..features import CNNFeatures, ImageFeatures, PixelFeatures, image_coords, validate_images
+from ..images import Images, ImagesLike, paired
 from ..model_selection import repeat_groups
 from ..trials import Coords, trial_coord
 from ._fields import RESOLUTION, Grid, field_centers, fit_fields
@@ -187,7 +187,8 @@ class ReceptiveFieldEncoder(BaseEncoder):
         pick_device(self.device or "cpu")
         rng, features = check_random_state(self.random_state), self._unfitted_features()
         self._reading = self._image_form(features[0])
-        images = self._read(paired(X, trial_coord(y, "stimulus")), reset=True)
+        X = paired(X, trial_coord(y, "stimulus"))
+        images = validate_images(self, X, reset=True, **self._reading)
         responses = self._learn_responses(y, len(images))
 
         # One row for each image, in random order, so that the first rows are a fair sample.
@@ -244,22 +245,14 @@ class ReceptiveFieldEncoder(BaseEncoder):
             With the trailing shape and the labels of `y` in `fit`.
         """
         check_is_fitted(self)
-        images, index = self._read(X, reset=False).distinct()
+        images, index = validate_images(self, X, reset=False, **self._reading).distinct()
         predicted = np.empty((len(images), len(self._mean)), self._mean.dtype)
         # Rounding in float32 depends on an image's place in its batch. A small model can avoid it.
         dtype = float if sum(x.size for x in self._model.landmarks) < 2**20 else np.float32
-        for start in range(0, len(images), _PREDICT_BATCH):
-            batch = slice(start, start + _PREDICT_BATCH)
+        for batch in gen_batches(len(images), _PREDICT_BATCH):
             maps = self._reduce([x.astype(dtype) for x in self._transform(images.take(batch))])
             predicted[batch] = self._model.predict(maps) * self._scale + self._mean
-        coords: Coords = {}
-        if isinstance(X, xr.DataArray):
-            coords = {
-                str(name): (("trial",), c.values)
-                for name, c in X.coords.items()
-                if c.dims == X.dims[:1]
-            }
-        return self._label(predicted[index], coords)
+        return self._label(predicted[index], image_coords(X))
 
     def score(self, X: ImagesLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean over targets of R^2. New trials of training stimuli are refused.
@@ -330,16 +323,6 @@ class ReceptiveFieldEncoder(BaseEncoder):
             "value_range": features.value_range if as_default else self.value_range,
         }
 
-    def _read(self, X: ImagesLike, reset: bool) -> Images:
-        images = read_images(X, **self._reading)
-        if images is not X and images.row_shape is not None and len(images.row_shape) < 2:
-            if not images.row_shape:
-                raise ValueError(
-                    "Expected images, but got a 1-D array. Reshape your data to (n, -1)."
-                )
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        return images
-
     def _learn_maps(self, transformers: list[ImageFeatures], images: Images) -> list[np.ndarray]:
         """Fit the transformers and the layers' components, and return the images' maps."""
         for features in transformers:
@@ -361,8 +344,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
         self.layers_ = _layer_names(transformers)
 
         maps: list[np.ndarray] = []
-        for start in progress("Features", self.verbose, range(0, len(images), _BATCH)):
-            batch = slice(start, start + _BATCH)
+        for batch in progress("Features", self.verbose, list(gen_batches(len(images), _BATCH))):
             tables = self._transform(images.take(batch))
             if not maps:
                 samples = [
@@ -432,10 +414,8 @@ class _Layer:
 
     def reduce(self, tables: Sequence[Array]) -> Array:
         """The maps (image, component, cell), from each transformer's array or tensor."""
-        table = tables[self.source]
-        device = None if isinstance(table, np.ndarray) else str(table.device)
-        x = _root(table[:, self.columns].reshape(len(table), *self.mean.shape), self.floor)
-        return to_device(self.components, device) @ (x - to_device(self.mean, device))
+        x = _root(tables[self.source][:, self.columns].reshape(-1, *self.mean.shape), self.floor)
+        return beside(self.components, x) @ (x - beside(self.mean, x))
 
 
 def _root(x: Array, floor: float | None) -> Array:

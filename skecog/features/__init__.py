@@ -1,6 +1,6 @@
 """Features of images: the activations of networks, and simpler models to compare them with."""
 
-from ._base import ImageFeatures
+from ._base import ImageFeatures, image_coords, validate_images
 from ._cnn import CNNFeatures
 from ._controls import GaborFeatures, PixelFeatures
 from ._differentiable import DifferentiableEncoder, FourierImages
@@ -12,4 +12,6 @@ __all__ = [
     "GaborFeatures",
     "ImageFeatures",
     "PixelFeatures",
+    "image_coords",
+    "validate_images",
 ]

@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from .._device import pick_device
 from .._fitting import whole_fit
 from .._parameters import whole_number
 from ..images import Images, ImagesLike, check_paired, read_images
-from ..trials import trial_coord
+from ..trials import Coords, trial_coord
 from ._cache import FeatureCache
 from ._extract import Extraction, Extractor, Loader
 
@@ -80,7 +80,8 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
         if self.pool_size is not None:
             whole_number("pool_size", self.pool_size)
         check_paired(X, trial_coord(y, "stimulus"))
-        self._read(X, reset=True)
+        self._reading = {"image_shape": self.image_shape, "value_range": self.value_range}
+        validate_images(self, X, reset=True, **self._reading)
         loader = self._loader()
         extractor = loader.load()
         names = _layer_names(self.layers, extractor)
@@ -90,7 +91,6 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
             self.layer_slices_[name] = slice(start, start := start + math.prod(shape))
         self.image_size_ = extractor.size
         self._extraction = Extraction(loader, self.layer_slices_, self.pool_size)
-        self._reading = self.image_shape, self.value_range
         return self
 
     def transform(self, X: ImagesLike) -> np.ndarray | xr.DataArray:
@@ -109,7 +109,7 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
             ``feature_channel``, ``row`` and ``column``.
         """
         check_is_fitted(self)
-        images = self._read(X, reset=False)
+        images = validate_images(self, X, reset=False, **self._reading)
         values = self._extraction.run(images, self._open_cache(), self.batch_size, self.verbose)
         return _with_labels(values, self.layer_shapes_, X) if self.labelled else values
 
@@ -157,16 +157,24 @@ class ImageFeatures(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _read(self, X: ImagesLike, reset: bool) -> Images:
-        shape, value_range = (self.image_shape, self.value_range) if reset else self._reading
-        images = read_images(X, image_shape=shape, value_range=value_range)
-        if images is X:  # another estimator has checked them
-            return images
-        if images.row_shape == ():
-            raise ValueError("Expected images, but got a 1-D array. Reshape your data to (n, -1).")
-        if images.row_shape and len(images.row_shape) == 1:
-            validate_data(self, X, reset=reset, skip_check_array=True)
+
+def validate_images(estimator: BaseEstimator, X: ImagesLike, reset: bool, **form: Any) -> Images:
+    """Read an estimator's `X`, and record or check the width of images that are flat rows."""
+    images = read_images(X, **form)
+    if images is X:  # another estimator has checked them
         return images
+    if images.row_shape == ():
+        raise ValueError("Expected images, but got a 1-D array. Reshape your data to (n, -1).")
+    if images.row_shape and len(images.row_shape) == 1:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return images
+
+
+def image_coords(X: ImagesLike) -> Coords:
+    """The labels that images in a DataArray have along their first axis, as labels of trials."""
+    if not isinstance(X, xr.DataArray):
+        return {}
+    return {str(k): (("trial",), c.values) for k, c in X.coords.items() if c.dims == X.dims[:1]}
 
 
 def _with_labels(
@@ -180,10 +188,7 @@ def _with_labels(
         name: ("feature", labels)
         for name, labels in zip(names, [layers, *np.hstack(indices)], strict=True)
     }
-    if isinstance(images, xr.DataArray):
-        by_image = (coord for coord in images.coords.values() if coord.dims == images.dims[:1])
-        coords |= {str(coord.name): ("trial", coord.values) for coord in by_image}
-    return xr.DataArray(values, coords, ("trial", "feature"))
+    return xr.DataArray(values, coords | image_coords(images), ("trial", "feature"))
 
 
 def _layer_names(layers: str | Sequence[str], extractor: Extractor) -> list[str]:

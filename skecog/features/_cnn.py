@@ -1,5 +1,6 @@
 """The transformer from images to a network's activations."""
 
+import copy
 import os
 import re
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from .._parameters import one_of, within
 from ..images import as_size
 from ._base import ImageFeatures
 from ._cache import FeatureCache, default_folder
-from ._network import NamedNetwork, Network, Scaling, Settings, from_module, unload_networks
+from ._network import NamedNetwork, Network, Scaling, Settings, as_network, build_by_name
 from ._weights import full_name
 
 # A VGG's own submodules, which can be asked for instead of the paper's names.
@@ -139,7 +140,7 @@ class CNNFeatures(ImageFeatures):
 
         A process keeps the last four. Each loads again, in a few seconds, when it is next needed.
         """
-        unload_networks()
+        build_by_name.cache_clear()
 
     def _loader(self) -> Network | NamedNetwork:
         one_of("precision", self.precision, ("float32", "bfloat16"))
@@ -169,7 +170,7 @@ class CNNFeatures(ImageFeatures):
             raise ValueError(f"model={self.model!r} must be a timm name or a torch.nn.Module.")
         if self.weights is not None:
             raise ValueError(f"weights={self.weights!r} needs a model's name. Load it yourself.")
-        return from_module(self.model, settings)
+        return as_network(copy.deepcopy(self.model), settings)
 
     def _open_cache(self) -> FeatureCache | None:
         network = self._extraction.loader.load()

@@ -148,32 +148,24 @@ class NamedNetwork:
         """The network, which is built once per process."""
         file = local_file(self.name, self.file) if self.seed is None else None
         stamp = (file.stat().st_ctime_ns, file.stat().st_mtime_ns) if file else None
-        network = _build(self.name, file, stamp, self.seed, self.settings)
+        network = build_by_name(self.name, file, stamp, self.seed, self.settings)
         if self.weights not in (None, network.weights):
             raise ValueError("The model's weights differ from those seen in fit. Call fit again.")
         return network
 
 
 @lru_cache(maxsize=4)
-def _build(
+def build_by_name(
     name: str, file: Path | None, _stamp: object, seed: int | None, settings: Settings
 ) -> Network:
+    """The network of a timm name. The last few are kept for the whole process."""
     if seed is None:
-        return _checked(load_pretrained(name, file, settings.size), settings, name)
-    return _checked(create_untrained(name, seed, settings.size), settings, name)
+        return as_network(load_pretrained(name, file, settings.size), settings, name)
+    return as_network(create_untrained(name, seed, settings.size), settings, name)
 
 
-def unload_networks() -> None:
-    """Free the networks that were built by name."""
-    _build.cache_clear()
-
-
-def from_module(module: nn.Module, settings: Settings) -> Network:
-    """A network made of a copy of the user's module, which is left as it was."""
-    return _checked(copy.deepcopy(module), settings)
-
-
-def _checked(module: nn.Module, settings: Settings, name: str | None = None) -> Network:
+def as_network(module: nn.Module, settings: Settings, name: str | None = None) -> Network:
+    """A `Network` that takes over `module`, or an error that says why it cannot run."""
     try:
         return Network(module, settings, name)
     except (RuntimeError, AssertionError) as error:

@@ -151,8 +151,7 @@ def _advance(
         return model[end:], model[:end].transform(X)
     if _find_axis(X, over) is None:
         output = X
-        for end in range(1, len(steps) + 1):
-            step = steps[end - 1][1]
+        for end, (_, step) in enumerate(steps, start=1):
             output = output if step in (None, "passthrough") else step.transform(output)
             if _find_axis(output, over) is not None:
                 return model[end:], output

@@ -273,9 +273,6 @@ class Reconstructor(RegressorMixin, ImageModel):
         for i, share in enumerate(np.bincount(shown.index) / len(shown.index)):
             self.mean_image_ += share * shown.images.read(i, form.size, form.working[2])
 
-    def _clip(self, made: np.ndarray) -> np.ndarray:
-        return made if self._image_form["value_range"] is None else made.clip(0, 1)
-
     def _get_data_state(self) -> State:
         """The part of a saved state that describes the training trials and images."""
         return {

@@ -270,7 +270,8 @@ class KernelRidgeReconstructor(Reconstructor, Saveable):
     def _finish(self, stack: np.ndarray) -> np.ndarray:
         """Enlarge images of the working size, and raise their contrast."""
         difference = self.image_format_.resize(stack) - self.mean_image_
-        return self._clip(self.mean_image_ + self.gain_ * difference)
+        made = self.mean_image_ + self.gain_ * difference
+        return made if self._image_form["value_range"] is None else made.clip(0, 1)
 
     def _label(self, values: np.ndarray, dims: tuple[str, ...]) -> np.ndarray | xr.DataArray:
         return xr.DataArray(values, dims=dims) if self._input.given.labelled else values
