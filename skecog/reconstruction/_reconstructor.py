@@ -254,12 +254,13 @@ class ImageReconstructor(Reconstructor, NetworkEstimator):
             train, valid = validation_split(
                 shown.labels, groups=shown.stimuli, fraction=share, random_state=seed
             )
+        unread = np.delete(np.arange(self.n_features_in_), self._input.used)
         self._train(
             self._make_net(generator, perceive),
             Rows(load, train),
             Rows(load, valid) if len(valid) else None,
             seed=seed,
-            data=(signals.trials.values, pixels, shown.index, shown.stimuli),
+            data=(signals.trials.values, pixels, shown.index, shown.stimuli, unread),
         )
         return self
 

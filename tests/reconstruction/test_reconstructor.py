@@ -327,3 +327,13 @@ def test_scikit_learn_checks(settings):
     model = quick(image_shape=(1, -1), value_range=None, batch_size=200, **settings)
     results = check_estimator(model, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) >= 52
+
+
+def test_marking_another_channel_bad_does_not_resume_the_old_network(tmp_path):
+    rng = np.random.default_rng(0)
+    X, images = se.as_trials(rng.normal(size=(20, 3))), rng.uniform(size=(20, 4, 4))
+    model = se.ImageReconstructor.from_thesis(width=4, image_size=4, max_epochs=1, random_state=0)
+    first, second = (X.assign_coords(bad=("channel", np.arange(3) == i)) for i in (0, 1))
+    expected = model.fit(second, images).predict(second)
+    model.set_params(checkpoint=tmp_path).fit(first, images)
+    np.testing.assert_array_equal(model.fit(second, images).predict(second), expected)
