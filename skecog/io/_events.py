@@ -62,7 +62,8 @@ def read_events(
         The column of onsets, which are numbers or dates. Letter case and spaces do not matter in
         column names.
     stimulus : str, optional
-        A column of ids to keep exactly as written, so that ``1.10`` is not ``1.1``.
+        A column of ids to keep exactly as written, so that ``1.10`` is not ``1.1``. By default a
+        column named ``stimulus``, unless it holds whole numbers.
     decimal : {".", ","}, optional
         The decimal mark, for a file whose numbers leave it open, such as ``1,234``.
     encoding : str, optional

@@ -35,6 +35,7 @@ _MISSING = {"", "n/a", "#n/a"}
 _MISSING_NUMBER = {"", "na", "nan", "null", "none", "-"}  # among words, these may be words too
 _NUMBER = r"[+-]?(\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?"
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # only those that give their text back
+_WHOLE = re.compile(r"(0|[1-9]\d{0,14})[.,]0")
 _ID = re.compile(r"0\d+|\d{16,}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 is over a thousand in some countries
 
@@ -56,9 +57,13 @@ def with_one_type(column: pd.Series) -> pd.Series:
     if column.dtype.kind != "O":
         return column
     cells = column.astype(object)
-    if all(isinstance(cell, Real | np.bool_) for cell in cells.dropna()):
+    text = [cell for cell in cells.dropna() if not isinstance(cell, Real | np.bool_)]
+    if not text:
         numbers = cells.where(cells.notna(), np.nan).infer_objects()
         return numbers.astype(float) if numbers.dtype == object else numbers
+    # pandas writes the id 7 as 7.0 in a run that has an empty cell, and as 7 in the others.
+    if len(text) < cells.count() and all(isinstance(c, str) and _WHOLE.fullmatch(c) for c in text):
+        return with_one_type(cells.map(lambda c: int(c[:-2]) if isinstance(c, str) else c))
     return cells.map(as_text, na_action="ignore").astype(object)
 
 
@@ -116,11 +121,13 @@ def read_table(
     place = lambda row: f"{table.index.name or 'row'} {table.index[row]} of {where}"  # noqa: E731
     mark = decimal or _decimal_mark(text, numbers, usual, place)
     columns = dict(table.items())
+    if not ids and (_parse(text.get("stimulus", []), mark) % 1 > 0).any():
+        ids = ["stimulus"]  # it gives the ids by its name alone, and 3.10 is not 3.1
     for name, cells in text.items():
-        is_number = name in numbers
-        values = (
-            _numbers(name, cells, mark, place) if is_number else _typed(cells, mark, name in ids)
-        )
+        if name in numbers:
+            values = _numbers(name, cells, mark, place)
+        else:
+            values = _typed(cells, mark, exact=name in ids)
         columns[name] = pd.Series(values, table.index, values.dtype)
     return pd.DataFrame(columns)
 

@@ -171,3 +171,19 @@ def test_advice_on_units_fits_the_onsets():
         samples([50_000, 500_000])
     with pytest.raises(ValueError, match=r"60 s\. They may also be on another clock"):
         samples([100, 150])
+
+
+def test_a_column_named_stimulus_keeps_its_ids_as_written(file):
+    trials = read_recording(ramp(), file("onset,stimulus\n2,3.1\n5,3.10\n8,3.0\n"))
+    assert trials.stimulus.values.tolist() == ["3.1", "3.10", "3.0"]
+
+
+@pytest.mark.parametrize("form", [{}, {"sep": ";", "decimal": ","}])
+def test_an_id_is_the_same_in_a_run_with_an_empty_cell(file, form):
+    tables = [
+        file(pd.DataFrame({"onset": [2.5, 5, 8], "image": ids}).to_csv(**form), f"{run}.csv")
+        for run, ids in enumerate([[7, None, 10], [7, 9, 10]])
+    ]
+    with pytest.warns(UserWarning, match="without a value"):
+        trials = read_recording([ramp(), ramp()], tables, stimulus="image")
+    assert trials.stimulus.values.tolist() == [7, 10, 7, 9, 10]
