@@ -242,7 +242,7 @@ class BipolarReref(Step):
         if "bad" in layout.coords:  # the data to transform may mark more than fit's did
             labels["bad"] = bad_mask(layout)[self._pairs].any(axis=1)
         for axis, values in zip("xyz", _positions(layout).T, strict=True):
-            if axis in layout.coords:
+            if _has_position(layout, axis):
                 labels[axis] = values[self._pairs].mean(axis=1)
         coords = {name: (("channel",), values) for name, values in labels.items()}
         kept = {name: coord for name, coord in paired.coords.items() if name != "bad_reason"}
@@ -417,11 +417,16 @@ def known_positions(layout: Layout, labels: list[Channel]) -> dict[Channel, np.n
     return {label: position for label, position in placed if np.isfinite(position).all()}
 
 
+def _has_position(layout: Layout, axis: str) -> bool:
+    """Whether any channel has a value along `axis`. The z of a flat table of electrodes is NaN."""
+    return axis in layout.coords and not np.isnan(layout.coords[axis][1].astype(float)).all()
+
+
 def _positions(layout: Layout) -> np.ndarray:
     """(channel, 3), NaN where unknown. A flat layout may give x and y alone."""
     positions = np.zeros((layout.shape[0], 3))
     for column, axis in zip(positions.T, "xyz", strict=True):
-        if axis in layout.coords:
+        if _has_position(layout, axis):
             column[:] = layout.get(axis)
     unplaced = ~positions.any(axis=1)
     # Zeros stand for "unknown", though one contact may be the origin.

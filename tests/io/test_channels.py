@@ -81,6 +81,15 @@ def test_positions_are_never_rescaled_by_a_guess():
         read_recording(noise(NAMES), [5], electrodes=table.assign(name="G1"))
 
 
+def test_a_table_without_z_shows_where_a_grids_rows_end():
+    names, (y, x) = [f"G{n}" for n in range(1, 7)], np.divmod(np.arange(6.0), 3)
+    table = pd.DataFrame({"name": names, "x": x, "y": y})
+    trials = read_recording(noise(names, "ecog"), [5], electrodes=table, steps=se.BipolarReref())
+    assert trials.channel.values.tolist() == ["G1-G2", "G2-G3", "G4-G5", "G5-G6"]
+    assert_allclose(trials.x, [0.5, 1.5, 0.5, 1.5])
+    assert trials.z.isnull().all()
+
+
 def test_a_label_that_occurs_twice_gets_no_position(tmp_path):
     signals = [
         edfio.EdfSignal(np.arange(1000.0), 100, label=label, physical_dimension=unit)
