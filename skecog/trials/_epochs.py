@@ -44,6 +44,7 @@ def from_epochs(
         )
     values = [part.get_data(copy=False) for part in parts]
     labels = {"channel": np.array(first.ch_names)} | channel_labels(first.info)
+    labels["bad"] = np.isin(first.ch_names, [name for part in parts for name in part.info["bads"]])
     is_trigger = channel_kinds(first.ch_names, labels["channel_type"]).kinds == "trigger"
     labels["channel_type"] = np.where(is_trigger, "stim", labels["channel_type"])
     shared: Coords = {name: (("channel",), own) for name, own in labels.items()}

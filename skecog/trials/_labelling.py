@@ -183,8 +183,10 @@ def _channel_mask(
     return np.isin(np.arange(len(names)), found)
 
 
-def _one_each(name: str, values: ArrayLike | None, dim: str, trials: xr.DataArray) -> np.ndarray:
-    values, size = np.array(values), trials.sizes.get(dim)
+def _one_each(name: str, given: ArrayLike | None, dim: str, trials: xr.DataArray) -> np.ndarray:
+    values, size = np.array(given), trials.sizes.get(dim)
+    if values.dtype.kind == "U" and (values == "nan").any():  # NumPy's spelling of NaN among text
+        values = np.array(given, object)
     if size is None:
         raise ValueError(f"{name} labels a {dim} axis, but the data have only {trials.dims}.")
     if values.ndim == 0:

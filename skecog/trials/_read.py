@@ -115,15 +115,17 @@ class Trials:
         """Which channels a model may read in each trial, (trial, channel), in a stack too."""
         if "electrode" not in self.coords:
             return np.broadcast_to(self.layout.kinds(self.values).neural, self.values.shape[:2])
-        names, types, bad = (self.get(name) for name in ("electrode", "channel_type", "bad"))
+        names, types, bad = self.coords["electrode"][1], self.get("channel_type"), self.get("bad")
         mask = np.asarray(names != "")
-        rows: dict[tuple[str, ...], list[int]] = {}
-        for row, own in enumerate(self.coords["electrode"][1].tolist()):
-            rows.setdefault(tuple(own), []).append(row)
-        for own, same in rows.items():
+        types = np.broadcast_to("" if types is None else types, mask.shape)
+        rows: dict[tuple[str, ...], list[int]] = {}  # two subjects may give one name two types
+        for row, (own, stated) in enumerate(zip(names.tolist(), types.tolist(), strict=True)):
+            rows.setdefault((*own, *stated), []).append(row)
+        declared = self.layout.attrs.get("triggers") == "declared"
+        for same in rows.values():
             real = np.flatnonzero(mask[same[0]])
-            stated = None if types is None else np.broadcast_to(types, mask.shape)[same[0], real]
-            mask[np.ix_(np.array(same), real)] = channel_kinds(np.array(own)[real], stated).neural
+            kinds = channel_kinds(names[same[0], real], types[same[0], real], declared=declared)
+            mask[np.ix_(np.array(same), real)] = kinds.neural
         return mask if bad is None else mask & ~bad.astype(bool)
 
     def wrap(self, values: np.ndarray, layout: Layout | None = None) -> Any:

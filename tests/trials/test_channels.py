@@ -155,6 +155,18 @@ def test_a_stack_keeps_regions_and_knows_what_may_be_read():
     assert_array_equal(read_trials(stack).neural_mask(), [[0, 1, 0], [0, 1, 0], [1, 1, 0]])
 
 
+def test_each_subject_of_a_stack_keeps_its_own_types():
+    types = {"A": ["ecog", "ecog", "eog"], "B": ["eog", "ecog", "ecog"]}
+    subjects = {name: se.as_trials(noise(1, 3), channel_type=own) for name, own in types.items()}
+    mask = read_trials(se.stack_subjects(subjects)).neural_mask()
+    assert mask.tolist() == [[True, True, False], [False, True, True]]
+
+
+def test_declared_triggers_are_believed_in_a_stack():
+    trials = se.as_trials(noise(1, 3), channels=["A1", "A2", "PD"], triggers=[])
+    assert read_trials(se.stack_subjects({"A": trials, "B": trials})).neural_mask().all()
+
+
 def test_spectra_are_labelled_and_averaged_by_a_named_coordinate():
     values = noise(4, 2, 3)
     spectra = se.as_trials(values, freqs=[4, 8, 12], kind=list("baba"))

@@ -85,6 +85,18 @@ def test_a_list_of_single_epochs_equals_the_selection(epochs):
     xr.testing.assert_identical(unwrap([epochs[3], epochs[0]]), unwrap(epochs[[3, 0]]))
 
 
+def test_a_channel_that_is_bad_in_any_of_a_list_of_epochs_is_bad(epochs):
+    later = epochs.copy()
+    later.info["bads"] = ["A1"]
+    assert se.as_trials([epochs, later]).bad.values.tolist() == [True, True, False]
+
+
+def test_a_missing_id_in_a_list_of_names_stays_missing():
+    trials = se.as_trials(np.ones((3, 2)), stimulus=["cat", np.nan, np.nan])
+    with pytest.raises(ValueError, match="stimulus is missing in trial 1"):
+        se.average_repeats(trials)
+
+
 def test_axes_are_read_by_name():
     trials = se.as_trials(rng.normal(size=(4, 2, 10)), sfreq=10, tmin=0)
     crop = se.Crop((0.2, 0.5))
