@@ -27,8 +27,7 @@ def describe_images(images: Any) -> tuple[np.ndarray, np.ndarray]:
 
     The properties are luminance, two colour contrasts, and edge energy in two directions.
     """
-    pixels = read_images(images).stack((32, 32))
-    pixels = np.broadcast_to(pixels, (*pixels.shape[:3], 3))
+    pixels = read_images(images).stack((32, 32), n_channels=3)
     colour = pixels.mean(axis=(1, 2)) @ np.array([[1, 1, 1], [1, -1, 0], [1, 1, -2]]).T
     grey = pixels.mean(axis=3)
     edges = [np.abs(np.diff(grey, axis=axis)).mean(axis=(1, 2)) for axis in (1, 2)]

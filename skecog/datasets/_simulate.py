@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from numpy.lib.format import open_memmap
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
@@ -148,7 +147,11 @@ def make_visual_ecog(
             subject=subject,
             label=labels[design["stimulus"]],
             **design,
-            **_contacts(truth),
+            channels=truth["channel"].values.tolist(),
+            channel_type="ecog",
+            x=_PITCH_MM * truth["column"].values,
+            y=-_PITCH_MM * truth["row"].values,
+            z=0.0,
         )
     return data
 
@@ -178,16 +181,6 @@ def _schedule(repeats: np.ndarray, duration: float, rng: np.random.Generator) ->
         "stimulus": np.concatenate(runs),
         "run": np.repeat(np.arange(len(runs)), [len(run) for run in runs]),
         "onset": np.concatenate([duration * (1 + np.arange(len(run))) for run in runs]),
-    }
-
-
-def _contacts(truth: xr.Dataset) -> dict[str, Any]:
-    return {
-        "channels": truth["channel"].values,
-        "channel_type": "ecog",
-        "x": _PITCH_MM * truth["column"].values,
-        "y": -_PITCH_MM * truth["row"].values,
-        "z": 0.0,
     }
 
 
@@ -227,11 +220,8 @@ def _check_times(sfreq: float, tmin: float, duration: float) -> np.ndarray:
 
 def _check_repeats(n_repeats: ArrayLike, n_images: int) -> np.ndarray:
     repeats = np.asarray(n_repeats)
-    if (
-        repeats.shape not in [(), (n_images,)]
-        or repeats.dtype.kind not in "iu"
-        or repeats.min() < 1
-    ):
+    whole = repeats.dtype.kind in "iu"
+    if not (whole and repeats.shape in [(), (n_images,)] and repeats.min() >= 1):
         raise ValueError(
             f"n_repeats={n_repeats!r} must be a whole number from 1, or one for each of "
             f"{n_images} images."

@@ -43,10 +43,8 @@ def open_nwb(
     recording = _from_series(_choose("series", series, signals, path), path)
     recording = replace(recording, date=pd.Timestamp(nwb.timestamps_reference_time))
     if nwb.invalid_times is not None:
-        spans = np.column_stack(
-            [nwb.invalid_times[name][:] for name in ("start_time", "stop_time")]
-        )
-        recording = replace(recording, bad_spans=spans)
+        starts, stops = nwb.invalid_times["start_time"][:], nwb.invalid_times["stop_time"][:]
+        recording = replace(recording, bad_spans=np.column_stack([starts, stops]))
     if not with_events:
         return recording
     tables = {

@@ -194,10 +194,6 @@ def _truncated(path: Path, evidence: str) -> ValueError:
     )
 
 
-def _channels(info: "mne.Info") -> pd.DataFrame:
-    return channel_table(info["ch_names"], **channel_labels(info))
-
-
 def _from_epochs(epochs: "mne.BaseEpochs") -> Recording:
     # Loading drops rejected epochs in place, so it is done on a copy.
     epochs = epochs if epochs.preload else epochs.copy().load_data()
@@ -206,7 +202,8 @@ def _from_epochs(epochs: "mne.BaseEpochs") -> Recording:
     if epochs.metadata is not None:
         labels = labels.assign(**epochs.metadata.reset_index(drop=True).rename(columns=str))
     parts, tmins = list(epochs.get_data(copy=False)), np.full(len(epochs), epochs.times[0])
-    recording = from_arrays(parts, tmins, epochs.info["sfreq"], _channels(epochs.info), labels)
+    channels = channel_table(epochs.ch_names, **channel_labels(epochs.info))
+    recording = from_arrays(parts, tmins, epochs.info["sfreq"], channels, labels)
     return replace(recording, line_freq=epochs.info["line_freq"])
 
 
@@ -222,7 +219,7 @@ def _from_raw(raw: "mne.io.BaseRaw") -> Recording:
         lambda picks, start, stop: raw.get_data(picks, int(start), int(stop)),
         raw.info["sfreq"],
         int(raw.n_times),
-        _channels(raw.info),
+        channel_table(raw.ch_names, **channel_labels(raw.info)),
         events=events.assign(description=np.array(notes.description.tolist(), object)),
         line_freq=raw.info["line_freq"],
         first_samp=raw.first_samp,

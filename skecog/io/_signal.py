@@ -131,29 +131,34 @@ class Cutter:
         takes the signal while it is filtered, if memory should not.
         """
         shape = (self.channels.shape[1], len(segment))
-        if self.filters and folder is None:
+        if not self.filters:
+            self._cut_unfiltered(signal, segment, starts, out)
+        elif folder is None:
             self._cut_filtered(signal, segment, starts, out, np.empty(shape, out[0].dtype))
-        elif self.filters:
+        else:
             with tempfile.TemporaryFile(dir=folder) as file:  # which a killed run does not leave
                 whole = np.memmap(file, out[0].dtype, "w+", shape=shape)
                 self._cut_filtered(signal, segment, starts, out, whole)
-        else:
-            self._cut_unfiltered(signal, segment, starts, out)
 
     def _cut_unfiltered(
         self, signal: Signal, segment: range, starts: np.ndarray, out: list[np.ndarray]
     ) -> None:
-        length = out[0].shape[-1]
+        """Read what the trials cover of each block, so that overlaps are read only once."""
+        ends = starts + out[0].shape[-1]
 
-        def fill(piece: tuple[int, int, np.ndarray]) -> None:
-            first, stop, trials = piece
+        def fill(block: int) -> None:
+            trials = np.flatnonzero((starts < block + signal.read_size) & (ends > block))
+            if not trials.size:
+                return
+            first = max(block, starts[trials].min())
+            stop = min(block + signal.read_size, ends[trials].max())
             values = self._read(signal, first, stop)
             for trial in trials:
                 start = starts[trial]
-                a, b = max(start, first), min(start + length, stop)
+                a, b = max(start, first), min(ends[trial], stop)
                 out[trial][:, a - start : b - start] = values[:, a - first : b - first]
 
-        thread_map(fill, _pieces(starts, length, segment[:: signal.read_size]))
+        thread_map(fill, segment[:: signal.read_size])
 
     def _read(self, signal: Signal, start: int, stop: int) -> np.ndarray:
         values = signal.read(start, stop)
@@ -196,18 +201,3 @@ class Cutter:
     def _label(self, values: np.ndarray, sfreq: float, first: int) -> xr.DataArray:
         """Channels take the place of trials, which the filters work on one at a time."""
         return as_trials(values, sfreq=sfreq, tmin=first / sfreq).assign_attrs(self.channels.attrs)
-
-
-def _pieces(
-    starts: np.ndarray, length: int, blocks: range
-) -> Iterator[tuple[int, int, np.ndarray]]:
-    """For each of `blocks` that meets any trials: the span that they cover in it, and the trials.
-
-    No sample is read twice, however much the trials overlap.
-    """
-    order = np.argsort(starts, kind="stable")
-    begins, ends = starts[order], starts[order] + length
-    for first in blocks:
-        low, high = ends.searchsorted(first, "right"), begins.searchsorted(first + blocks.step)
-        if low < high:
-            yield max(first, begins[low]), min(first + blocks.step, ends[high - 1]), order[low:high]

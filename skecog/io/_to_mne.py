@@ -50,12 +50,8 @@ def to_epochs(
     axis = TimeAxis.from_times(trials["time"].values)
     codes, event_id = (None, None) if events is None else _events(trials, events)
     info = _info(trials, axis.sfreq, position_unit)
-    epochs = require("mne").EpochsArray(
-        trials.values.astype(float), info, codes, axis.tmin, event_id, verbose=False
-    )
-    with require("mne").use_log_level("warning"):
-        epochs.metadata = _metadata(trials)
-    return epochs
+    parts = trials.values.astype(float), info, codes, axis.tmin, event_id
+    return require("mne").EpochsArray(*parts, metadata=_metadata(trials), verbose=False)
 
 
 def to_tfr(

@@ -1,7 +1,7 @@
 """Mark the channels of a trial that hold an artefact."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -84,12 +84,9 @@ class RejectArtifacts(Step):
         self.limits_ = np.where(np.isnan(limits), [0, np.inf], limits)
         self._median = np.exp(middle.to_numpy())
 
-    def _extend(self, stream: Stream) -> Stream:
-        extended = super()._extend(stream)
-        matched = replace(extended, stages=extended.stages[:-1])
-        gains = _measure(matched, stream.spaced_rows(16))[0] / self._median
+    def _check_later(self, stream: Stream) -> None:
+        gains = _measure(stream, stream.spaced_rows(16))[0] / self._median
         check_gain(gains, _DROPOUT, self.limits_[:, 1] / self._median, "RejectArtifacts")
-        return extended
 
     def _describe(self) -> str:
         return (

@@ -1,8 +1,5 @@
 """Find the channels that are flat, noisy or disconnected throughout a recording."""
 
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
@@ -114,18 +111,11 @@ class FindBadChannels(Step):
     def _stage(self, layout: Layout) -> Stage:
         found = self._reasons != ""
         if not layout.labelled or layout.dims[0] != "channel":
-            return Apply(layout, partial(_make_absent, channels=found))
+            return Apply(layout, lambda values: np.where(found[:, None], np.nan, values))
         earlier = layout.get("bad_reason")
-        labels = {
-            "bad": bad_mask(layout) | found,
-            "bad_reason": np.where(found, self._reasons, "" if earlier is None else earlier),
-        }
-        coords = layout.coords | {name: (("channel",), values) for name, values in labels.items()}
-        return Apply(replace(layout, coords=coords), lambda values: values)
-
-
-def _make_absent(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
-    return np.where(channels[:, None], np.nan, values)
+        reasons = np.where(found, self._reasons, "" if earlier is None else earlier)
+        marked = layout.along("channel", bad=bad_mask(layout) | found, bad_reason=reasons)
+        return Apply(marked, lambda values: values)
 
 
 def _measure_levels(stream: Stream, sfreq: float) -> pd.DataFrame:

@@ -13,13 +13,7 @@ from .._device import Array
 from .._parameters import one_of
 from ..trials import Coords, Interval, Layout
 from ._step import Batch, Stage, Step, Stream, check_gain, with_attrs
-from ._windows import (
-    FLOOR,
-    Spans,
-    WindowMeans,
-    geometric_means,
-    mean_amplitudes,
-)
+from ._windows import FLOOR, Spans, WindowMeans, geometric_means, mean_amplitudes
 
 _MODES = {
     "mean-log": "each trial's mean dB",
@@ -221,14 +215,11 @@ class BaselineDB(_BaselineStep):
         layout = stream.layout.swap(stream.layout.dims[-1], {"window": 1})
         return stream.then(WindowMeans(layout, self._spans)).collect(rows)[..., 0]
 
-    def _extend(self, stream: Stream) -> Stream:
-        extended = super()._extend(stream)
+    def _check_later(self, stream: Stream) -> None:
         if self.baseline_ is not None:
-            matched = replace(extended, stages=extended.stages[:-1])
-            means = self._trial_baselines(matched, stream.spaced_rows(8))
+            means = self._trial_baselines(stream, stream.spaced_rows(8))
             gains = means / np.where(self.baseline_ > 0, self.baseline_, np.nan)
             check_gain(gains, 1 / _POOLED_GAIN, _POOLED_GAIN, 'BaselineDB(mode="pooled")')
-        return extended
 
     def _describe(self) -> str:
         interval = interval_label(*self._times[[0, -1]])

@@ -101,9 +101,8 @@ class Batched(Step):
         return stream
 
     def _ends_in_table(self) -> bool:
-        return any(
-            hasattr(s, "get_feature_names_out") for s in list(flatten_steps(self.transformer))[-1:]
-        )
+        steps = list(flatten_steps(self.transformer))
+        return bool(steps) and hasattr(steps[-1], "get_feature_names_out")
 
     @available_if(_ends_in_table)
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:

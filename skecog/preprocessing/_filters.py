@@ -146,13 +146,12 @@ class NotchFilter(Step):
         sfreq = stream.layout.rate(self.sfreq)
         width = positive("width", self.width, "hertz")
         whole_number("order", self.order)
-        n_lines = (
-            None if self.n_harmonics == "auto" else whole_number("n_harmonics", self.n_harmonics)
-        )
+        auto = self.n_harmonics == "auto"
+        n_lines = None if auto else whole_number("n_harmonics", self.n_harmonics)
         mains = self._known_mains(stream.layout, sfreq, width)
-        if mains is None or n_lines is None:
+        if mains is None or auto:
             mains, lines = find_mains(stream, sfreq, mains, width)
-        if mains is not None and n_lines is not None:
+        if mains is not None and not auto:
             lines = _multiples(mains, sfreq, width)[:n_lines]
         if not len(lines):
             warnings.warn(

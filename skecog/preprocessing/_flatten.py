@@ -40,15 +40,8 @@ class Flatten(Step):
         return False  # FittedInput matches them, and needs only those that are read
 
     def _fit(self, stream: Stream) -> None:
-        layout = stream.layout
-        kinds, names = stream.kinds(layout), layout.channels
-        self.excluded_ = {
-            c if names is None else names.item(c): r for c, r in kinds.reasons.items()
-        }
-        if not kinds.neural.any():
-            raise ValueError(f"X has no channel that a model may read: {self.excluded_}.")
-        used = np.flatnonzero(kinds.neural)
-        self._input = FittedInput(layout, used, self.excluded_, magnitude=(0, math.inf))
+        self._input = FittedInput.of_any_size(stream.layout, stream.kinds(stream.layout))
+        self.excluded_ = self._input.excluded
         self._electrodes = dict(_electrodes(stream.trials.coords))
 
     def _add_stage(self, stream: Stream) -> Stream:

@@ -244,9 +244,8 @@ class BipolarReref(Step):
         for axis, values in zip("xyz", _positions(layout).T, strict=True):
             if _has_position(layout, axis):
                 labels[axis] = values[self._pairs].mean(axis=1)
-        coords = {name: (("channel",), values) for name, values in labels.items()}
         kept = {name: coord for name, coord in paired.coords.items() if name != "bad_reason"}
-        return replace(paired, coords=kept | coords)
+        return replace(paired, coords=kept).along("channel", **labels)
 
 
 class CommonAverageReref(Step):

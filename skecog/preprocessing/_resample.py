@@ -1,7 +1,6 @@
 """Change the sampling rate."""
 
 import math
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -80,8 +79,7 @@ class Resample(Step):
         nearest = (sampler.start + sampler.step * np.arange(sampler.n)).round().astype(int)
         layout = layout.take(layout.dims[-1], nearest.clip(0, layout.shape[-1] - 1))
         if layout.labelled:
-            times = (layout.dims[-1:], self.times_)
-            layout = replace(layout, coords={**layout.coords, "time": times})
+            layout = layout.along(layout.dims[-1], time=self.times_)
         return Apply(layout, sampler)
 
 
@@ -100,7 +98,7 @@ class _Interpolator:
     """
 
     def __init__(self, start: float, step: float, n: int, n_inputs: int) -> None:
-        self.start, self.step, self.n, self.n_inputs = start, step, n, n_inputs
+        self.start, self.step, self.n = start, step, n
         ratio = Fraction(step).limit_denominator(100_000)
         repeats = math.ceil(_CHUNK / ratio.denominator)
         self.period, self.stride = min(ratio.denominator * repeats, n), ratio.numerator * repeats
@@ -114,13 +112,12 @@ class _Interpolator:
             self.chunks.append((first, _weights((inputs[:, None] - chunk) / width)))
         self.before = -self.chunks[0][0]
         end = (self.n_periods - 1) * self.stride + inputs[-1] + 1
-        self.head = _mirror(np.arange(-self.before, 0), n_inputs)
-        self.tail = _mirror(np.arange(n_inputs, end), n_inputs)
+        self.after = max(end - n_inputs, 0)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        series = values.reshape(-1, self.n_inputs)
+        series = values.reshape(-1, values.shape[-1])
         inner = series - series[:, :1]  # so that a constant leaves no rounding noise
-        padded = np.hstack([inner[:, self.head], inner, inner[:, self.tail]])
+        padded = np.pad(inner, [(0, 0), (self.before, self.after)], "reflect")
         periods = []
         for first, weights in self.chunks:
             windows = sliding_window_view(padded[:, self.before + first :], len(weights), axis=1)
@@ -128,11 +125,6 @@ class _Interpolator:
             periods.append((windows @ weights.astype(series.dtype)).swapaxes(0, 1))
         result = np.concatenate(periods, axis=2).reshape(len(series), -1)[:, : self.n]
         return (result + series[:, :1]).reshape(*values.shape[:-1], self.n)
-
-
-def _mirror(indices: np.ndarray, n: int) -> np.ndarray:
-    """Fold `indices` into ``range(n)`` at its first and last sample."""
-    return np.abs((indices + n - 1) % max(2 * n - 2, 1) - (n - 1))
 
 
 def _weights(lobes: np.ndarray) -> np.ndarray:

@@ -177,9 +177,8 @@ class Stream:
     def _share_work(self, stages: Sequence[Stage], n: int) -> tuple[int, int]:
         """The number of trials in a batch, and the number of threads."""
         sizes = [math.prod(stage.layout.shape) // _EXPANSION for stage in stages]
-        trial_bytes = (
-            max([math.prod(self.trials.layout.shape), *sizes]) * self.trials.dtype.itemsize
-        )
+        sizes.append(math.prod(self.trials.layout.shape))
+        trial_bytes = max(sizes) * self.trials.dtype.itemsize
         room, threads = _BATCH_BYTES, n_threads(self.n_jobs)
         if any(stage.device for stage in stages):
             room, threads = room * _DEVICE_BATCHES, min(threads, _DEVICE_THREADS)
@@ -272,6 +271,9 @@ class Step(TransformerMixin, BaseEstimator):
     def _stage(self, layout: Layout) -> Stage:
         """What to do to trials that have `layout`. It reads fitted state, and no parameter."""
         raise NotImplementedError
+
+    def _check_later(self, stream: Stream) -> None:
+        """Refuse later trials, whose channels are in fit's order, that the fit does not suit."""
 
     def _describe(self) -> str:
         """A sentence on what the fitted step does, for ``attrs["preprocessing"]``."""
@@ -396,6 +398,7 @@ class Step(TransformerMixin, BaseEstimator):
             if fitted.channels is not None:
                 stream.refuse_stack(type(self).__name__)
             stream = stream.take_channels(match_channels(fitted, stream.layout))
+        self._check_later(stream)
         return self._add_stage(stream)
 
     def _add_stage(self, stream: Stream) -> Stream:

@@ -5,7 +5,7 @@ from ._epochs import channel_labels
 from ._fitted import FittedInput, check_unit, usual_magnitude
 from ._kinds import INTRACRANIAL, UNSTATED, ChannelKinds, channel_kinds, sample_rows
 from ._labelling import as_trials
-from ._layout import Coords, Interval, Layout, TimeAxis
+from ._layout import Coords, Interval, Layout, TimeAxis, take_coords
 from ._names import bare_names, lead_key, match_names
 from ._read import (
     Trials,
@@ -15,7 +15,6 @@ from ._read import (
     match_channels,
     read_trials,
     subject_rows,
-    take_coords,
     trial_coord,
     unwrap,
 )

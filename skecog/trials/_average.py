@@ -45,27 +45,22 @@ def average_repeats(X: TrialsLike, stimulus: str | ArrayLike | None = None) -> A
     codes = pd.factorize(ids, sort=True)[0]
     if "subject" in trials.coords:
         codes = codes + len(codes) * pd.factorize(trials.coords["subject"][1])[0]
-    order = np.argsort(codes, kind="stable")
-    bounds = np.append(np.flatnonzero(np.diff(codes[order], prepend=-1)), len(order))
-    first = order[bounds[:-1]]
+    _, first, groups = np.unique(codes, return_index=True, return_inverse=True)
 
     means = np.empty((len(first), *trials.layout.shape), trials.dtype)
     step = max(_BLOCK_VALUES * len(first) // trials.values.size, 1)
-    counts = np.diff(bounds)
-    groups = np.repeat(np.arange(len(first)), counts)
     for start in range(0, len(first), step):  # in blocks, as the trials may be a memory map
-        block = slice(bounds[start], bounds[min(start + step, len(first))])
-        values = trials.read(order[block])
-        find_absent(values, trials.layout, order[block])
-        means[start : start + step] = group_means(values, groups[block] - start)
+        rows = np.flatnonzero((start <= groups) & (groups < start + step))
+        values = trials.read(rows)
+        find_absent(values, trials.layout, rows)
+        means[start : start + step] = group_means(values, groups[rows] - start)
 
     coords = {
         name: (dims, values[first])
         for name, (dims, values) in trials.coords.items()
-        if name != "trial" and dims[0] == "trial"
-        if _equal(values[order], np.repeat(values[first], counts, axis=0))
+        if name != "trial" and dims[0] == "trial" and _equal(values, values[first[groups]])
     }
-    coords |= {"stimulus": (("trial",), ids[first]), "n_repeats": (("trial",), counts)}
+    coords |= {"stimulus": (("trial",), ids[first]), "n_repeats": (("trial",), np.bincount(groups))}
     return trials.layout.wrap(means, coords)
 
 

@@ -54,7 +54,7 @@ def from_epochs(
     layout = Layout(("channel", "time"), values[0].shape[1:], shared, attrs, labelled=True)
     coords: Coords = {}
     if all(part.metadata is not None for part in parts):
-        table = pd.concat([part.metadata for part in parts]) if parts[1:] else first.metadata
+        table = pd.concat([part.metadata for part in parts])
         taken = {*AXES, *shared, "x", "y", "z"}
         for name, column in table.items():
             key = f"trial_{name}" if name in taken else str(name)

@@ -1,11 +1,11 @@
 """Check later trials against those of fit: their axes, their channels and their unit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ._kinds import sample_rows
+from ._kinds import ChannelKinds, sample_rows
 from ._layout import Layout
 from ._read import Trials, match_channels
 
@@ -26,12 +26,18 @@ class FittedInput:
     @classmethod
     def learn(cls, trials: Trials, name: str = "X") -> "FittedInput":
         """Record one subject's trials. Only a few of them are read."""
-        kinds, names = trials.layout.kinds(trials.values), trials.layout.channels
+        record = cls.of_any_size(trials.layout, trials.layout.kinds(trials.values), name)
+        return replace(record, magnitude=usual_magnitude(trials, record.used))
+
+    @classmethod
+    def of_any_size(cls, layout: Layout, kinds: ChannelKinds, name: str = "X") -> "FittedInput":
+        """Record the channels alone, so that later trials may be in any unit."""
+        names = layout.channels
         excluded = {i if names is None else names.item(i): why for i, why in kinds.reasons.items()}
-        if trials.layout.dims and not kinds.neural.any():
+        if layout.dims and not kinds.neural.any():
             raise ValueError(f"{name} has no channel that a model may read: {excluded}.")
-        used = np.flatnonzero(kinds.neural) if trials.layout.dims else np.zeros(1, int)
-        return cls(trials.layout, used, excluded, usual_magnitude(trials, used))
+        used = np.flatnonzero(kinds.neural) if layout.dims else np.zeros(1, int)
+        return cls(layout, used, excluded, (0, np.inf))
 
     @property
     def layout(self) -> Layout:

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ._layout import Coords, Layout
 from ._names import match_names
 from ._read import column_names, take_apart, unwrap
 
@@ -100,12 +99,11 @@ def as_trials(
             channels = column_names(data)
     coords: dict[str, Any] = {}
     if "time" in trials.dims:
-        known: Coords = (
-            {"time": (("time",), trials["time"].values)} if "time" in trials.coords else {}
-        )
-        axis = Layout(("time",), trials.shape[-1:], known).time_axis(sfreq, tmin)
-        coords |= {} if known else {"time": axis.times}
-    _check_distinct(channels)
+        axis = take_apart(trials)[0].time_axis(sfreq, tmin)  # which checks any times that it has
+        coords = {} if "time" in trials.coords else {"time": axis.times}
+    counts = Counter(() if channels is None else np.ravel(channels).tolist())
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"channels repeats the names {repeated}. Give each channel its own.")
     names = channels if channels is not None else trials.coords.get("channel")
     along = {
         "trial": {"stimulus": stimulus, "subject": subject, "run": run, "onset": onset, **columns},
@@ -154,12 +152,6 @@ def _name_axes(data: Any, timed: bool, spectral: bool) -> xr.DataArray:
             "continuous recording, use skecog.io."
         )
     return xr.DataArray(values, dims=dims)
-
-
-def _check_distinct(channels: Sequence[Any] | None) -> None:
-    counts = Counter(() if channels is None else np.ravel(channels).tolist())
-    if repeated := [name for name, count in counts.items() if count > 1]:
-        raise ValueError(f"channels repeats the names {repeated}. Give each channel its own.")
 
 
 def _channel_mask(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ._kinds import ChannelKinds, channel_kinds, sample_rows
 
@@ -133,11 +134,16 @@ class Layout:
         types = self.get("channel_type")
         found = np.where(by_signal.kinds == "trigger", "stim", "misc")
         types = np.where(same, "" if types is None else types, found)
-        return replace(self, coords=self.coords | {"channel_type": (("channel",), types)})
+        return self.along("channel", channel_type=types)
+
+    def along(self, dim: str, /, **labels: ArrayLike) -> "Layout":
+        """This layout with these coordinates along the axis `dim`."""
+        added: Coords = {name: ((dim,), np.array(values)) for name, values in labels.items()}
+        return replace(self, coords=self.coords | added)
 
     def named(self, channels: Any) -> "Layout":
         """This layout with these channel names."""
-        return replace(self, coords={**self.coords, "channel": (("channel",), np.array(channels))})
+        return self.along("channel", channel=channels)
 
     def check_like(
         self, other: "Layout", estimator: str, skip: str | None = None, name: str = "X"
@@ -176,12 +182,8 @@ class Layout:
         """Keep the entries `index` of an axis, with their labels."""
         axis = self.dims.index(dim)
         kept = np.arange(self.shape[axis])[index]
-        coords = {
-            name: (dims, values.take(kept, dims.index(dim)) if dim in dims else values)
-            for name, (dims, values) in self.coords.items()
-        }
         shape = (*self.shape[:axis], len(kept), *self.shape[axis + 1 :])
-        return replace(self, shape=shape, coords=coords)
+        return replace(self, shape=shape, coords=take_coords(self.coords, kept, dim))
 
     def swap(self, dim: str, sizes: Mapping[str, int], **coords: Any) -> "Layout":
         """Put the axes `sizes` in place of `dim`, whose labels are dropped.
@@ -241,10 +243,16 @@ class Layout:
         return xr.DataArray(values, fitting | self.coords, tuple(sizes), attrs=dict(self.attrs))
 
 
+def take_coords(coords: Coords, index: slice | np.ndarray, dim: str = "trial") -> Coords:
+    """`coords` at the entries `index` of the axis `dim`."""
+    return {
+        name: (dims, values[(slice(None),) * dims.index(dim) + (index,)] if dim in dims else values)
+        for name, (dims, values) in coords.items()
+    }
+
+
 def _same_labels(ours: np.ndarray | None, theirs: np.ndarray | None) -> bool:
-    if ours is None or theirs is None:
-        return True
-    if (ours == theirs).all():
+    if ours is None or theirs is None or (ours == theirs).all():
         return True
     return ours.dtype.kind == theirs.dtype.kind == "f" and bool(
         np.abs(ours - theirs).max() <= 1e-6 * max(np.abs(ours).max(), 1)

@@ -1,7 +1,7 @@
 """The one intake that every estimator uses: values, labels, and checks on both."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from sklearn.utils import check_array
 from .._parameters import one_of
 from ._epochs import from_epochs
 from ._kinds import channel_kinds
-from ._layout import AXES, Coords, Layout
+from ._layout import AXES, Coords, Layout, take_coords
 from ._names import match_names
 
 if TYPE_CHECKING:
@@ -93,22 +93,19 @@ class Trials:
         if "channel" not in self.layout.dims:
             return self
         coords = {key: coord for key, coord in self.coords.items() if "channel" not in coord[0]}
-        own: Coords = {
-            "channel" if key == "electrode" else key: (("channel",), values[0])
+        own = {
+            "channel" if key == "electrode" else key: values[0]
             for key, (dims, values) in self.coords.items()
             if dims == ("trial", "channel")
         }
-        named = Trials(self.values, replace(self.layout, coords=self.layout.coords | own), coords)
+        named = Trials(self.values, self.layout.along("channel", **own), coords)
         return named.take_channels(np.flatnonzero(names[0] != ""))
 
     def take_channels(self, index: np.ndarray | slice) -> "Trials":
         """Keep the channels `index`. This loads them, unless they are all."""
         if isinstance(index, slice) or np.array_equal(index, np.arange(self.layout.shape[0])):
             return self
-        coords = {
-            name: (dims, values.take(index, dims.index("channel")) if "channel" in dims else values)
-            for name, (dims, values) in self.coords.items()
-        }
+        coords = take_coords(self.coords, index, "channel")
         return Trials(self.values[:, index], self.layout.take("channel", index), coords)
 
     def neural_mask(self) -> np.ndarray:
@@ -204,14 +201,6 @@ def subject_rows(subjects: ArrayLike | None, n_trials: int) -> dict[Any, np.ndar
         return {None: np.arange(n_trials)}
     codes, names = pd.factorize(np.broadcast_to(subjects, n_trials), use_na_sentinel=False)
     return {name: np.flatnonzero(codes == code) for code, name in enumerate(names.tolist())}
-
-
-def take_coords(coords: Coords, rows: slice | np.ndarray) -> Coords:
-    """The labels of some trials, from `coords` that vary by trial."""
-    return {
-        name: (dims, values[(slice(None),) * dims.index("trial") + (rows,)])
-        for name, (dims, values) in coords.items()
-    }
 
 
 def take_apart(X: xr.DataArray) -> tuple[Layout, Coords]:

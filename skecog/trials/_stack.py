@@ -41,12 +41,12 @@ def stack_subjects(subjects: Mapping[Any, Any]) -> xr.DataArray:
     """
     if not isinstance(subjects, Mapping) or not subjects:
         raise ValueError("subjects must map at least one name to its trials: {'A': trials_a}.")
-    parts = {name: read_trials(X, name=f"Subject {name!r}") for name, X in subjects.items()}
-    for name, part in parts.items():
+    parts = {}
+    for name, X in subjects.items():
+        part = read_trials(X, name=f"Subject {name!r}")
         kinds = part.layout.kinds(part.values).kinds
         parts[name] = part.take_channels(np.flatnonzero(kinds != "trigger"))
-    for name, part in parts.items():
-        _check_alike(name, part, *next(iter(parts.items())))
+        _check_alike(name, parts[name], *next(iter(parts.items())))
     lengths = [len(part) for part in parts.values()]
     width = max(part.layout.shape[0] for part in parts.values())
     layout = next(iter(parts.values())).layout.swap("channel", {"channel": width})
