@@ -218,8 +218,8 @@ def test_an_output_too_large_for_memory_is_refused_before_any_work():
 @pytest.mark.parametrize("verbose", [True, False])
 def test_a_long_run_shows_progress(verbose, capsys, monkeypatch):
     monkeypatch.setattr("skecog._progress._DELAY", 0.01)
-    slow = FunctionTransformer(lambda x: time.sleep(0.03) or x)
-    se.Batched(slow, batch_size=1, verbose=verbose).fit_transform(X)
+    slow = FunctionTransformer(lambda x: time.sleep(0.1) or x)  # the bar is drawn once a second
+    se.Batched(slow, batch_size=1, n_jobs=1, verbose=verbose).fit_transform(X)
     assert ("11/11" in capsys.readouterr().err) == verbose
 
 
