@@ -1,16 +1,11 @@
 """Latency, growth with the number of trials, and nesting: ``python -m benchmarks.scaling``.
 
 With ``--thesis FOLDER``, it runs one thesis-size subject instead, from a 15.5 GB file there.
-With ``--beside FOLDER``, it times the spectral chain beside the checkout of skecog there.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 from sklearn.model_selection import GridSearchCV
@@ -21,24 +16,6 @@ import skecog as se
 from .harness import PeakMemory, best_time, peak_megabytes
 
 GRID = (16, 8)
-# Run in a process of its own for each checkout. The signal is brown noise with some mains.
-CHAIN_SCRIPT = """
-import sys, time, numpy as np, skecog as se
-from sklearn.pipeline import make_pipeline
-x = np.random.default_rng(0).standard_normal((300, 128, 1500), "f4").cumsum(axis=2)
-x += sum(np.sin(np.pi / 10 * k * np.arange(1500)) / k for k in (1, 3, 5))
-trials = se.as_trials(x, sfreq=1000, tmin=-0.5)
-notch, baseline = ({"n_harmonics": 1}, {"mode": "trial"}) if sys.argv[1] == "thesis" else ({}, {})
-steps = se.NotchFilter(50, **notch), se.BipolarReref(grid=(16, 8)), se.MorletAmplitude()
-steps += se.BaselineDB(**baseline), se.WindowAverage()
-chain = se.Batched(make_pipeline(*steps), verbose=False)
-times = []
-for _ in range(2):
-    start = time.perf_counter()
-    result = chain.fit_transform(trials)
-    times.append(time.perf_counter() - start)
-np.savez(sys.argv[2], seconds=min(times), result=result)
-"""
 
 
 def spectral(**batching):
@@ -63,24 +40,6 @@ def thesis_size(folder):
         working = memory.megabytes - result.nbytes / 1e6
         print(
             f"{trials.shape} to {result.shape}: {seconds:.0f} s, {working:.0f} MB of working memory"
-        )
-
-
-def beside(other):
-    def run(checkout, settings):
-        with tempfile.TemporaryDirectory() as scratch:
-            path, env = Path(scratch, "run.npz"), os.environ | {"PYTHONPATH": str(checkout)}
-            command = [sys.executable, "-P", "-c", CHAIN_SCRIPT, settings, path]
-            subprocess.run(command, env=env, check=True)
-            with np.load(path) as saved:
-                return float(saved["seconds"]), saved["result"]
-
-    theirs, expected = run(other, "thesis")
-    for settings in ("thesis", "default"):
-        ours, result = run(Path(__file__).parents[1], settings)
-        gap = f", within {np.abs(result - expected).max():.0e} dB" if settings == "thesis" else ""
-        print(
-            f"{settings} settings: {ours:.2f} s against {theirs:.2f} s, {theirs / ours:.2f}x{gap}"
         )
 
 
@@ -140,12 +99,9 @@ def nesting():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--thesis", metavar="FOLDER")
-    parser.add_argument("--beside", metavar="FOLDER")
     args = parser.parse_args()
     if args.thesis:
         thesis_size(args.thesis)
-    elif args.beside:
-        beside(args.beside)
     else:
         latency()
         growth()
