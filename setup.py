@@ -11,7 +11,7 @@ nwb = [*io, "pynwb>=3.1.2"]
 diffusion = ["diffusers>=0.32"]
 cluster = ["dask[array,distributed]>=2025.5"]
 writers = ["eeglabio", "pybv"]  # tests and examples write the files that they read
-peers = ["himalaya", "mne-bids", "pyriemann", "rsatoolbox", "scikit-image"]
+peers = ["himalaya", "mne-bids", "pyriemann", "rsatoolbox>=1", "scikit-image"]
 benchmarks = [*nwb, *diffusion, *peers, "rdata"]
 test = [*benchmarks, *cluster, *writers, "hypothesis", "pytest", "pytest-xdist"]
 doc = [*io, *writers, "mne-bids", "numpydoc", "pydata-sphinx-theme", "sphinx", "sphinx-gallery"]

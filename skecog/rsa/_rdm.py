@@ -248,8 +248,8 @@ def _shrinkage_whitener(
     # The shrinkage is the correlations' sampling variance over their square, each summed.
     squares = standard**2
     fourth_moments = (squares.sum(axis=2) ** 2 - np.einsum("mtc,mtc->mt", squares, squares)).sum(1)
-    squared = (correlation**2).sum(axis=(1, 2)) * (freedom / (n_trials - 1)) ** 2
-    variance = n_trials / freedom**2 * (fourth_moments / (n_trials - 1) - squared)
+    squared = (correlation**2).sum(axis=(1, 2))
+    variance = n_trials / freedom**2 * (fourth_moments / freedom - squared)
     shrinkage = np.divide(variance, squared, out=np.ones_like(squared), where=squared > 0)
     shrinkage = shrinkage.clip(1e-3, 1)
     shrunk = (1 - shrinkage)[:, None, None] * correlation + np.eye(n_channels)
