@@ -1,7 +1,6 @@
 """Read all runs of one subject and task in a BIDS folder."""
 
 import json
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from .._atomic import FilePath
+from .._warnings import warn
 from ..trials import match_names
 from ._channels import with_electrodes
 from ._events import Events, read_events, without_marks
@@ -157,10 +157,9 @@ def _find_runs(
         if not paths:
             raise ValueError(f"{parameter}={value!r}, but sub-{subject} has {there}. Pass one.")
         if value is None:
-            warnings.warn(
+            warn(
                 f"Only the runs without acq- are read, and sub-{subject} also has {there[1:]}. "
-                "Pass one of those as acquisition, or acquisition='' for these.",
-                stacklevel=3,
+                "Pass one of those as acquisition, or acquisition='' for these."
             )
     if runs is not None:
         wanted, numbers = set(map(int, np.atleast_1d(runs))), set(map(_number, paths))
@@ -244,7 +243,7 @@ def _with_channels(recording: Recording, root: Path, path: Path) -> Recording:
             "the recording's names."
         )
     if lacking:
-        warnings.warn(f"{file} has no row for {lacking}, so their types are unknown.", stacklevel=3)
+        warn(f"{file} has no row for {lacking}, so their types are unknown.")
     listed = table.reindex(rows).astype(object).fillna("").astype(str)
     for row, (_, kind, status, unit) in enumerate(listed.itertuples(index=False)):
         if kind:
@@ -271,10 +270,9 @@ def _with_positions(
             tables, key=lambda name: ((name and name.lower()) not in _OWN_SPACES, name or "")
         )
         if len(tables) > 1:
-            warnings.warn(
+            warn(
                 f"The electrodes are given in the spaces {list(tables)}, and {space!r} was taken. "
-                "Pass space=... to choose.",
-                stacklevel=3,
+                "Pass space=... to choose."
             )
     systems = [
         file
@@ -289,9 +287,8 @@ def _with_positions(
     # Channels may be pairs of electrodes, which have no rows of their own.
     recording = with_electrodes(recording, tables[space], unit, required=False)
     if unit is None and recording.channels.reindex(columns=["x"]).notna().any(axis=None):
-        warnings.warn(
+        warn(
             f"No coordsystem.json gives the positions in {tables[space].name} a unit of length, so "
-            "they are kept as they are. If you know it, pass it, as in position_unit='mm'.",
-            stacklevel=3,
+            "they are kept as they are. If you know it, pass it, as in position_unit='mm'."
         )
     return recording

@@ -1,7 +1,6 @@
 """Agree on the channels of several runs: which are read, what they are, and their labels."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import pandas as pd
 
 from .._atomic import FilePath
 from .._parameters import one_of
+from .._warnings import warn
 from ..trials import channel_kinds, match_names
 from ._source import METRES, Recording, volts_per, with_columns
 from ._table import read_table
@@ -53,10 +53,9 @@ def with_electrodes(
     neural = channel_kinds(names, recording.channels["channel_type"]).neural
     lacking, unused = names[(rows < 0) & neural], table["name"].drop(rows[rows >= 0])
     if len(lacking) or len(unused):
-        warnings.warn(
+        warn(
             "The table of electrodes does not match the recording in full. Channels without a "
-            f"row: {_some(lacking)}. Rows without a channel: {_some(unused)}.",
-            stacklevel=3,
+            f"row: {_some(lacking)}. Rows without a channel: {_some(unused)}."
         )
     table = table.drop(columns="name").reindex(rows).reset_index(drop=True)
     bad = recording.channels["bad"].to_numpy().copy()
@@ -153,11 +152,10 @@ def pick_channels(recordings: Sequence[Recording], picks: Names, bads: Names) ->
     table = table.iloc[picked]
     unknown = table["volts"].isna() & channel_kinds(table["name"], table["channel_type"]).neural
     if unknown.any():
-        warnings.warn(
+        warn(
             f"The recording states no unit of voltage for {_some(table['name'][unknown])}, so "
             "their values are as stored, and may not be volts. If you know it, pass it, as in "
-            "unit='uV'.",
-            stacklevel=3,
+            "unit='uV'."
         )
     return Picked(table.drop(columns="volts"), [rows[picked] for rows in places], names)
 

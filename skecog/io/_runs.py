@@ -1,13 +1,13 @@
 """Place each event's trial in the signal, and report the events that cannot have one."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from .._warnings import warn
 from ..trials import sample_rows
 from ._events import RunEvents
 from ._source import Recording
@@ -215,14 +215,13 @@ def report(runs: Sequence[Run], window: Window) -> None:
             f"{'; '.join(parts) or 'there are none'}. Check events, tmin and tmax."
         )
     if parts:
-        warnings.warn(f"Some events give no trial: {'; '.join(parts)}.", stacklevel=3)
+        warn(f"Some events give no trial: {'; '.join(parts)}.")
     if tmin < 0 and (overlap := free < -tmin - 1 / window.sfreq).any():
-        warnings.warn(
+        warn(
             f"In {overlap.sum()} of {len(free)} trials, the time before onset (from {tmin:g} s) "
             f"overlaps the previous stimulus: as little as {max(free.min(), 0):.3g} s lies between "
             "them. A baseline taken there holds that stimulus's response. Choose a later "
-            "baseline, or BaselineDB(mode='pooled').",
-            stacklevel=3,
+            "baseline, or BaselineDB(mode='pooled')."
         )
 
 

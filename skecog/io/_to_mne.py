@@ -1,6 +1,5 @@
 """Hand labelled results back to MNE, for its plots and statistics."""
 
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +8,7 @@ import xarray as xr
 
 from .._optional import require
 from .._parameters import one_of
+from .._warnings import warn
 from ..trials import TimeAxis, unwrap
 from ._source import METRES
 from ._table import as_text
@@ -136,10 +136,9 @@ def _info(X: xr.DataArray, sfreq: float, position_unit: str | None) -> "mne.Info
     known = np.isfinite(positions).all(axis=1)
     known &= np.isin(info.get_channel_types(), ["eeg", "ecog", "seeg", "dbs"])
     if position_unit is None and (largest := np.abs(positions[known]).max(initial=0)) > 1:
-        warnings.warn(
+        warn(
             f"MNE needs positions in metres, and these reach {largest:g}, so they are left out. "
-            "Pass their unit, as in position_unit='mm'.",
-            stacklevel=3,
+            "Pass their unit, as in position_unit='mm'."
         )
     elif known.any():
         placed = dict(zip(names[known].tolist(), positions[known], strict=True))

@@ -1,6 +1,5 @@
 """A permutation test whose null keeps repeats, blocks and subjects as they are."""
 
-import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
@@ -19,6 +18,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._arrays import centre_for_sign_flips, group_means, take_rows
 from .._parallel import on_cluster, receive, share
 from .._parameters import whole_number
+from .._warnings import warn
 from ..trials import unwrap
 from ._exchange import Exchangeability
 from ._labels import find_classes, find_codes, is_constant, lone_classes, n_rows
@@ -185,7 +185,7 @@ def _choose_null(
         )
     exchange.check_something_moves(shown)
     for note in exchange.notes:
-        warnings.warn(note, stacklevel=3)
+        warn(note)
     if not moves_X:
         return exchange, "permute y"
     may_flip = not get_tags(estimator).target_tags.positive_only

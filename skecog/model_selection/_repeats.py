@@ -1,6 +1,5 @@
 """Recognise repeats of a stimulus, within one set of trials and between training and test."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import false_discovery_control
 
+from .._warnings import warn
 from ..images import Images, read_images
 from ..trials import unwrap
 from ._labels import (
@@ -361,7 +361,7 @@ class TrainingStimuli:
         )
         if _refusing.get():
             raise ValueError(message)
-        warnings.warn(message, stacklevel=3)
+        warn(message)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Express each series relative to its pre-stimulus baseline."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from sklearn.utils import Tags
 from .._captions import interval_label
 from .._device import Array
 from .._parameters import one_of
+from .._warnings import warn
 from ..trials import Coords, Interval, Layout
 from ._step import Batch, Stage, Step, Stream, check_gain, with_attrs
 from ._windows import FLOOR, Spans, WindowMeans, geometric_means, mean_amplitudes
@@ -113,13 +113,12 @@ class _BaselineStep(Step):
         # No epoch of the usual length has a safe baseline for the slowest of the default wavelets.
         usual = tuple(self.baseline) == self._default_baseline and not leaks.all()
         if not (usual and freqs.max() < _LOWEST_BAND):
-            warnings.warn(
+            warn(
                 f"The wavelets of {freqs.min():.3g} to {freqs.max():.3g} Hz carry a response back "
                 f"into baseline={self.baseline!r}, and it then reads too low. The coordinates "
                 "baseline_leak and edge mark them. A baseline that ends by "
                 f"{-_SAFE_DISTANCE * sds.max():.3f} s would be safe for all of them, and for each, "
-                f"one that ends {_SAFE_DISTANCE} times its wavelet_sd before the onset.",
-                stacklevel=7,
+                f"one that ends {_SAFE_DISTANCE} times its wavelet_sd before the onset."
             )
 
     def _leaks(self, layout: Layout) -> np.ndarray | None:

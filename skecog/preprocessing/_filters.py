@@ -7,7 +7,6 @@ or on the number of bands.
 """
 
 import math
-import warnings
 from functools import partial
 
 import numpy as np
@@ -15,6 +14,7 @@ from scipy import fft
 from scipy.special import ndtr
 
 from .._parameters import positive, whole_number
+from .._warnings import warn
 from ..trials import Layout, TimeAxis
 from ._step import Apply, Stage, Step, Stream
 
@@ -154,10 +154,9 @@ class NotchFilter(Step):
         if mains is not None and not auto:
             lines = _multiples(mains, sfreq, width)[:n_lines]
         if not len(lines):
-            warnings.warn(
+            warn(
                 "NotchFilter found no mains peak at 50 or 60 Hz and filters nothing. To filter "
-                "anyway, pass freq.",
-                stacklevel=6,
+                "anyway, pass freq."
             )
         self.freq_, self.freqs_ = mains if len(lines) else None, lines
         self._notch = Notch(TimeAxis(sfreq, 0.0, stream.layout.shape[-1]), lines, width, self.order)
@@ -179,10 +178,9 @@ class NotchFilter(Step):
                 f"Nyquist frequency, {sfreq / 2:g} Hz. Filter before resampling."
             )
         if freq in _MAINS and stated and freq not in np.ravel(stated):
-            warnings.warn(
+            warn(
                 f"freq={self.freq!r}, but the recording's line_freq is {stated}, which stays "
-                "in the data. To remove it, leave freq out.",
-                stacklevel=7,
+                "in the data. To remove it, leave freq out."
             )
         return freq
 

@@ -1,6 +1,5 @@
 """Re-reference channels: to their neighbours, or to their common average."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -8,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from .._parameters import within
+from .._warnings import warn
 from ..trials import Layout, match_names
 from ._baseline import centre
 from ._leads import Channel, Grid, Lead, check_shape, find_leads, leads_by_name, pair_neighbours
@@ -218,7 +218,7 @@ class BipolarReref(Step):
         if len(set(pairs)) < len(pairs) or any(anode == cathode for anode, cathode in pairs):
             raise ValueError(f"pairs={self.pairs!r} repeats a pair, or a channel within one.")
         if bad := [labels[c] for c in sorted(channels.bads.keys() & np.ravel(pairs).tolist())]:
-            warnings.warn(f"The pairs with the bad channels {bad} are left out.", stacklevel=7)
+            warn(f"The pairs with the bad channels {bad} are left out.")
         return [pair for pair in pairs if channels.bads.keys().isdisjoint(pair)]
 
     def _describe(self) -> str:

@@ -6,7 +6,6 @@ stage, and `Batched` one of several, so both run the same code.
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +20,7 @@ from .._fitting import whole_fit
 from .._memory import check_memory
 from .._parallel import n_threads, on_cluster, parallel_map
 from .._progress import progress
+from .._warnings import warn
 from ..trials import (
     ChannelKinds,
     Coords,
@@ -171,7 +171,7 @@ class Stream:
         for message in sorted({message for message, _ in found}):
             names = sorted((name for m, name in found if m == message), key=lambda s: (len(s), s))
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-            warnings.warn(message.format(", ".join(names[:_MOST_NAMED]) + more), stacklevel=4)
+            warn(message.format(", ".join(names[:_MOST_NAMED]) + more))
         return out
 
     def _share_work(self, stages: Sequence[Stage], n: int) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """A library of images to choose from, and the checks that keep test images out of it."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from .._stimulus_names import lenient_names
+from .._warnings import warn
 from ..images import Images
 from ..model_selection import repeat_groups
 
@@ -76,11 +76,10 @@ def warn_of_whole_set(library: Library, positions: np.ndarray) -> None:
     """Warn if a library looks like all of an experiment's images, the test images among them."""
     found = len(set(positions[positions >= 0].tolist()))
     if np.mean(positions >= 0) > 0.9 and len(library.images) > found:
-        warnings.warn(
+        warn(
             f"prior holds the training images and {len(library.images) - found} others. If those "
             "include the test images, take them out: the model would otherwise only identify "
-            "them. allow_test_images=True silences this.",
-            stacklevel=5,
+            "them. allow_test_images=True silences this."
         )
 
 

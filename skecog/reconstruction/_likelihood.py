@@ -43,7 +43,7 @@ class Likelihood:
         variances, vectors = variances[keep], vectors[:, keep]
         axes = (vectors / np.sqrt(n * variances)).T @ residuals if wide else vectors.T
 
-        lengths, n_varying = np.vecdot(residuals, residuals), max(np.count_nonzero(scale), 1)
+        lengths, n_varying = np.vecdot(residuals, residuals), max(int(np.count_nonzero(scale)), 1)
         estimate = ledoit_wolf_shrinkage(lengths, np.square(variances).sum(), n_varying)
         shrinkage = max(float(estimate), _LEAST_SHRINKAGE)
         factors = ((1 - shrinkage) * variances + shrinkage) ** -0.5 - shrinkage**-0.5

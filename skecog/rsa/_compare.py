@@ -1,7 +1,6 @@
 """Compare dissimilarity matrices with those of models."""
 
 import math
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -15,6 +14,7 @@ from scipy.stats import norm, rankdata
 from .._arrays import unit_vectors
 from .._memory import check_memory
 from .._parameters import one_of, whole_number
+from .._warnings import warn
 from ..model_selection import Exchangeability
 from ..stats import find_clusters, max_p_values
 from ._rdm import DESIGN
@@ -217,10 +217,7 @@ def _shared_stimuli(data: xr.DataArray) -> np.ndarray:
             f"{len(shared)}, or hold other NaN. Compare each subject on its own."
         )
     if absent.any():
-        warnings.warn(
-            f"{absent.sum()} of {len(absent)} stimuli are left out, as some subjects lack them.",
-            stacklevel=3,
-        )
+        warn(f"{absent.sum()} of {len(absent)} stimuli are left out, as some subjects lack them.")
     return shared
 
 

@@ -5,7 +5,6 @@ sample: the mean of a stimulus's repeats, of a block of trials, or a single tria
 have the shape (unit, channel, cell), and are NaN where a channel is absent.
 """
 
-import warnings
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +15,7 @@ from numpy.typing import ArrayLike
 from scipy import fft, stats
 
 from .._arrays import group_means
+from .._warnings import warn
 from ..model_selection import Exchangeability
 from ..trials import trial_coord
 from ._null import SignFlips
@@ -147,11 +147,10 @@ def drift_factors(trials: xr.DataArray, levels: np.ndarray, units: np.ndarray) -
     slowest = np.maximum(power[:2].mean(axis=0), 1.5 * max(power[:2].mean(), power.mean()))
     known = np.square(group_means(scaled, units)).sum(axis=0) / (units.max() + 1) ** 2
     factors[varying] = np.sqrt(1 + (slowest - 1).clip(min=0) / n**2 / known.clip(min=1e-12))
-    warnings.warn(
+    warn(
         "The values drift from trial to trial, so their mean is less certain than the number of "
         f"trials suggests, and t was divided by about {np.median(factors):.1f}. Subtracting each "
-        "trial's own baseline would remove the drift.",
-        stacklevel=4,
+        "trial's own baseline would remove the drift."
     )
     return factors
 
@@ -192,7 +191,7 @@ class Labellings:
             )
         exchange.check_something_moves(y)
         for note in exchange.notes:
-            warnings.warn(note, stacklevel=3)
+            warn(note)
         observed = classes[np.unique(exchange.units, return_index=True)[1]]
         permuted = (observed[exchange.draw_units(rng)] for _ in range(n_permutations))
         runs = trial_coord(trials, "run")

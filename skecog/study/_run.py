@@ -1,6 +1,5 @@
 """The encoding study in one call."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -14,6 +13,7 @@ from .. import __version__
 from .._device import to_device
 from .._parameters import one_of, whole_number, within
 from .._progress import progress
+from .._warnings import warn
 from ..preprocessing import Bands
 from ..stats import Permutations, SignFlips, fdr_p_values, max_p_values, noise_ceiling
 from ._assemble import assemble
@@ -162,7 +162,7 @@ def run_encoding_study(
         raise ValueError(f"random_state={random_state!r} must be an integer, which can be saved.")
     if 1 / (n_permutations + 1) > level and correction != "fdr":
         message = f"With n_permutations={n_permutations}, no p-value can reach level={level}."
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     to_device(np.zeros(1), device)  # a missing GPU is reported before the network runs
     seed = int(np.random.default_rng().integers(2**32) if random_state is None else random_state)
     options = _Options(
@@ -187,7 +187,7 @@ def run_encoding_study(
     results = {name: _run(data, targets[name], options) for name, data in checked.items()}
     for result in results.values():
         if not result.best_significant.values.any() and (outside := outside_bands(result)):
-            warnings.warn(outside, stacklevel=2)
+            warn(outside)
     return results[""] if subjects is None else GroupResult(results)
 
 

@@ -5,13 +5,13 @@ the rule goes by the stated type, then by the name, and then by the signal itsel
 """
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from .._warnings import warn
 from ._names import bare_names, lead_key
 
 # "eeg" is what EDF files call every channel, so with that type, or none, the name decides.
@@ -90,11 +90,10 @@ def channel_kinds(
         elif sample is not None and (steps[channels].any() or _out_of_scale(sample, channels)):
             mark(channels, kind, ", by its name and its signal")
     if (found := np.flatnonzero(steps & (kinds == "neural"))).size:
-        warnings.warn(
+        warn(
             f"The channels {[names[i] for i in found]} jump between levels as triggers and "
             "photodiodes do, so no model will read them. If they record the brain, name the true "
-            "triggers with triggers=[...] in as_trials or the reader. The list may be empty.",
-            stacklevel=2,
+            "triggers with triggers=[...] in as_trials or the reader. The list may be empty."
         )
     mark(np.flatnonzero(steps & (kinds != "trigger")), "trigger", ": it jumps as a trigger does")
     if not (kinds == "neural").any():
