@@ -62,7 +62,7 @@ JOBS: dict[str, Callable[[], Job]] = {
 
 
 def record(name: str, path: str) -> None:
-    seconds, result = best_time(JOBS[name](), 5)
+    seconds, result = best_time(JOBS[name](), 4)
     np.savez(path, seconds=seconds, result=result)
 
 
@@ -92,10 +92,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=JOBS, help=f"any of {', '.join(JOBS)}")
+    parser.add_argument("--turns", type=int, default=3)
     args = parser.parse_args()
     for name in args.names:
-        theirs, expected = run(args.folder, name)
-        ours, result = run(Path(__file__).parents[1], name)
+        # The best of several turns, since a machine's speed drifts by more than the differences.
+        checkouts = args.folder, Path(__file__).parents[1]
+        turns = [[run(checkout, name) for checkout in checkouts] for _ in range(args.turns)]
+        (theirs, expected), (ours, result) = (
+            min(runs, key=lambda found: found[0]) for runs in zip(*turns, strict=True)
+        )
         print(
             f"{name:11}{ours:7.2f} s against {theirs:6.2f} s: {theirs / ours:.2f} times as fast; "
             f"the results differ by {abs(result - expected).mean():.0e} on average",

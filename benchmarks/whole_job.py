@@ -163,13 +163,14 @@ def study_peer(
 
 
 def in_bfloat16(paths: list[Path], responses: xr.DataArray, stages: Stages) -> None:
-    """The features' time in bfloat16, scaled up from 100 images, and r on those in both types."""
-    paths = paths[:100]
+    """The features' time in bfloat16, scaled up from 200 images, and r on those in both types."""
+    first, paths = paths[:2], paths[2:202]
     shown = responses[np.isin(responses["stimulus"], [path.name for path in paths]), ::8]
     scores = {}
     for precision in ("float32", "bfloat16"):
         features = se.CNNFeatures(precision=precision, verbose=False)
-        seconds = best_time(lambda f=features: f.fit_transform(paths), 1e-9)[0]
+        features.fit_transform(first)  # loading the network must not be scaled up
+        seconds = best_time(lambda f=features: f.transform(paths), 1e-9)[0]
         scores[precision] = se.run_encoding_study(
             paths, shown, features=features, verbose=False, random_state=0
         ).r
