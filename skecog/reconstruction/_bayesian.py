@@ -122,7 +122,7 @@ class BayesianReconstructor(Reconstructor):
     responses with fresh noise [2]_. The texture has about half the contrast of a photograph.
 
     *Diffusion.* Noise is added to the regression's image until only its coarse colours are left.
-    Each step then denoises the image, restores those colours, takes two steps of the optimisation
+    Each step then denoises the image, restores those colours, takes three steps of the optimisation
     above, and puts less noise back [3]_. `predict` gives the first sample.
 
     With both, samples come in pairs with opposite noise, so that the mean of an even number
