@@ -96,7 +96,9 @@ class ElectrodeMapDisplay:
             ``significant``, if it has one. A labelled mask is matched by its labels.
         by : str, default="position"
             ``"position"`` draws a map, from `grid` or the coordinates ``x``, ``y`` and ``z``.
-            The name of another coordinate, such as ``"region"``, draws a column for each label.
+            Those are projected on their plane of best fit, with +y upwards and +x to the right.
+            Where the plane faces along x or y, +z takes that axis's place. The name of another
+            coordinate, such as ``"region"``, draws a column for each label.
         grid : (rows, columns) or mapping from lead to that, optional
             Of the sites, or of the contacts that were paired within rows.
         categories : sequence, optional
@@ -266,14 +268,31 @@ def place_sites(sites: xr.DataArray, grid: Grid | None) -> np.ndarray | None:
     if positions.shape[1] < 2 or len(np.unique(positions[known], axis=0)) < 2:
         return None
     flat = positions[known] - positions[known].mean(axis=0)
-    if flat[:, 2:].any():
-        flat = flat @ np.linalg.svd(flat, full_matrices=False)[2].T  # onto the plane of best fit
+    if flat.shape[1] == 3:
+        flat = _project(flat)
     points, step = np.empty((sites.size, 2)), _pitch(flat)
-    points[known] = flat[:, :2]
+    points[known] = flat
     # Sites without a position go in rows below the others.
-    below = flat[:, :2].min(axis=0) - [0, 2 * step]
+    below = flat.min(axis=0) - [0, 2 * step]
     points[~known] = below + step * _in_rows((~known).sum(), 10)
     return points
+
+
+def _project(centred: np.ndarray) -> np.ndarray:
+    """From (x, y, z) onto the plane of best fit, with +y upwards and +x to the right.
+
+    Where the plane faces along x or y, +z takes that axis's place.
+    """
+    scatter = centred.T @ centred
+    # Sites on a line fit many planes, of which this takes the one that is most nearly level.
+    normal = np.linalg.eigh(scatter + 1e-6 * scatter.trace() * np.diag([1, 1, 0]))[1][:, 0]
+    facing = np.abs(normal).argmax()
+    up = np.eye(3)[2 if facing == 1 else 1]
+    up -= (up @ normal) * normal
+    up /= np.linalg.norm(up)
+    right = np.cross(up, normal)
+    right *= np.sign(right[2 if facing == 0 else 0])
+    return centred @ np.column_stack([right, up])
 
 
 def _pitch(points: np.ndarray) -> float:
@@ -288,6 +307,9 @@ def _in_rows(n_sites: int, n_columns: int) -> np.ndarray:
 
 
 def _one_axis(values: xr.DataArray | ArrayLike, name: str) -> xr.DataArray:
+    if isinstance(values, pd.Series) and values.index.inferred_type == "string":
+        names = {"channel": values.index.to_numpy()}
+        values = xr.DataArray(values.to_numpy(), names, "channel", name=values.name)
     array = values if isinstance(values, xr.DataArray) else xr.DataArray(np.asarray(values))
     if array.ndim > 1:
         array = array.squeeze([d for d, n in array.sizes.items() if n == 1 and d != "channel"])
