@@ -115,9 +115,8 @@ def latency(
     best = np.nan_to_num(result["series"].values).astype(int)
     for site in np.flatnonzero(result["significant"].values):
         own, channel = owners[site]
-        curves = _response_curves(own, channel, best[site], baseline, n_permutations, rng)
-        if smoothing:
-            curves = gaussian_filter1d(curves, smoothing / own.step, mode="nearest")
+        means = _stimulus_means(own, channel, best[site], baseline)
+        curves = _resampled_curves(means, smoothing / own.step, n_permutations, rng)
         times = _time_deflection(curves, np.asarray(own.times), own.window(window), kind)
         # An onset that precedes the epoch is -inf here, so that it counts as early in the interval.
         low, high = np.quantile(times[1:], [level / 2, 1 - level / 2], method="nearest")
@@ -126,35 +125,38 @@ def latency(
     found[np.isinf(found)] = np.nan
     names = ["latency", "low", "high", "smearing"]
     timed = {name: ("channel", row, {"units": "s"}) for name, row in zip(names, found, strict=True)}
-    first = subjects[0]
-    if first.other_dims:
-        places = np.unravel_index(best, first.trials.shape[2:-1])
-        for dim, place in zip(first.other_dims, places, strict=True):
-            labels = xr.DataArray(first.trials[dim].values[place], dims="channel")
-            timed[f"peak_{dim}"] = "channel", labels.where(result["significant"].values).values, {}
+    for dim in dict.fromkeys(dim for own in subjects for dim in own.other_dims):
+        labels = [own.label(dim, series) for (own, _), series in zip(owners, best, strict=True)]
+        peaks = xr.DataArray(labels, dims="channel").where(result["significant"].values)
+        timed[f"peak_{dim}"] = "channel", peaks.values, {}
     kept = result[["p_value", "significant"]]
     return xr.Dataset(timed | dict(kept.data_vars), result.coords, result.attrs | {"kind": kind})
 
 
-def _response_curves(
-    own: Subject,
-    channel: int,
-    series: int,
-    baseline: Baseline,
-    n_samples: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """One site's mean response (1 + n_samples, time): as observed, and for resampled stimuli."""
+def _stimulus_means(own: Subject, channel: int, series: int, baseline: Baseline) -> np.ndarray:
+    """One site's responses (stimulus, time), less their baselines."""
     course = own.read(np.array([channel]))[:, 0, 0 if own.is_voltage else series]
     if own.is_voltage and series == 1:
         course = np.abs(course - course.mean(axis=1, keepdims=True))
     if (before := own.baseline(baseline)) is not None:
         course = course - course[:, before].mean(axis=1, keepdims=True)
     means = group_means(course, independent_units(own.trials))
-    means = clip_extremes(means[~np.isnan(means[:, 0])])
+    return clip_extremes(means[~np.isnan(means[:, 0])])
+
+
+def _resampled_curves(
+    means: np.ndarray, sigma: float, n_samples: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The smoothed mean response (1 + n_samples, time): as observed, and for resampled stimuli."""
+
+    def smooth(rows: np.ndarray) -> np.ndarray:
+        return gaussian_filter1d(rows, sigma, mode="nearest") if sigma else rows
+
     n = len(means)
     weights = np.vstack([np.ones(n), rng.multinomial(n, np.full(n, 1 / n), n_samples)])
-    return (weights / n).astype(means.dtype) @ means
+    weights = (weights / n).astype(means.dtype)
+    # Smoothing and averaging commute, so whichever has fewer rows is smoothed.
+    return weights @ smooth(means) if n <= n_samples else smooth(weights @ means)
 
 
 def _time_deflection(
@@ -169,12 +171,19 @@ def _time_deflection(
     above = curves - (_PEAK_LEVEL if kind == "peak" else 0.5) * np.abs(height)
     above[rows, peak] = above[rows, peak].clip(min=np.finfo(above.dtype).tiny)
     # The deflection lies between the nearest samples on each side that are below the level.
-    start = np.where((above < 0) & (samples < peak[:, None]), samples, -1).max(axis=1)
+    below, early = above < 0, samples < peak[:, None]
+    start = len(times) - 1 - _first((below & early)[:, ::-1])
     if kind == "onset":
         low, high = above[rows, start], above[rows, start + 1]
         crossing = start - low / np.where(start < 0, 1, high - low)
         return np.where(start < 0, -np.inf, np.interp(crossing, samples, times))
-    stop = np.where((above < 0) & (samples > peak[:, None]), samples, len(times)).min(axis=1)
-    inside = (samples > start[:, None]) & (samples < stop[:, None]) & np.isin(samples, window)
-    weights = np.where(inside, above, 0).astype(float)
-    return weights @ times / weights.sum(axis=1)
+    stop = _first(below & ~early)
+    reached = window[(window > start.min()) & (window < stop.max())]
+    inside = (reached > start[:, None]) & (reached < stop[:, None])
+    weights = np.where(inside, above.take(reached, axis=1), 0).astype(float)
+    return weights @ times[reached] / weights.sum(axis=1)
+
+
+def _first(marked: np.ndarray) -> np.ndarray:
+    """The place of each row's first True, or the row's length if it has none."""
+    return np.where(marked.any(axis=1), marked.argmax(axis=1), marked.shape[1])

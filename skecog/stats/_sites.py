@@ -62,6 +62,12 @@ class Subject:
             {dim: self.trials.sizes[dim] for dim in self.other_dims}
         ).values.ravel()
 
+    def label(self, dim: str, series: int) -> Any:
+        """A series' label along an axis such as ``freq``, or NaN if this subject has none."""
+        places = np.unravel_index(series, self.trials.shape[2:-1]) if self.other_dims else ()
+        place = dict(zip(self.other_dims, places, strict=True)).get(dim)
+        return np.nan if place is None else self.trials[dim].values[place]
+
     def read(self, channels: np.ndarray) -> np.ndarray:
         """Some channels' values, (trial, channel, series, time), without the amplitude series."""
         part = read_trials(self.trials.isel(channel=channels))

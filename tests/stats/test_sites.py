@@ -146,3 +146,20 @@ def test_the_strongest_frequency_is_timed():
 def test_what_cannot_be_tested_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(planted())
+
+
+def test_each_subjects_peak_frequency_is_one_of_its_own():
+    def subject(freqs):
+        values = np.random.default_rng(0).normal(size=(60, 1, len(freqs), len(TIMES)))
+        values[:, :, -1] += BUMP
+        return se.as_trials(values, sfreq=100, tmin=-0.3, freqs=freqs)
+
+    for freqs in ([20, 80], [5, 20, 80]):
+        result = latency({"A": subject([10, 40]), "B": subject(freqs)})
+        assert result.peak_freq.values.tolist() == [40, 80]
+
+
+@pytest.mark.parametrize("kind", ["peak", "onset"])
+def test_the_latency_is_the_same_whether_trials_or_resamples_are_smoothed(kind):
+    few, many = (latency(planted(), kind=kind, n_permutations=n).latency for n in (50, 200))
+    np.testing.assert_allclose(few[:2], many[:2], equal_nan=False)
