@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from .._arrays import group_means
 from .._parallel import thread_map
 from .._parameters import one_of, whole_number, within
-from ..trials import TrialsLike, find_absent, read_trials
+from ..trials import TrialsLike, find_absent, read_trials, unwrap
 from ._contrasts import (
     Labellings,
     OneSample,
@@ -233,7 +233,10 @@ def cluster_test(
     one_of("tail", tail, [0, 1, -1] if y is None else [0, 1])
     if threshold is not None:  # MNE's users write the threshold of the lower tail with its sign
         threshold = within("threshold", abs(threshold) if tail < 0 else threshold, 0)
-    trials = read_trials(X, columns="time" if adjacency is None else "channel")
+    given = unwrap(X)
+    unsorted = _unsorted_axes(given)
+    given = given.sortby(list(unsorted)) if unsorted else given
+    trials = read_trials(given, columns="time" if adjacency is None else "channel")
     if "electrode" in trials.coords and np.unique(np.asarray(trials.get("subject"))).size > 1:
         raise ValueError(
             "X stacks subjects, whose electrodes differ. Test each one's trials, as in "
@@ -292,7 +295,18 @@ def cluster_test(
         {name: (layout.dims, cells.reshape(layout.shape)) for name, cells in variables.items()},
         coords=layout.coords,
         attrs={"threshold": bar, "n_units": int(n_units), "n_permutations": n_permutations},
-    )
+    ).sel(unsorted)
+
+
+def _unsorted_axes(X: object) -> dict[str, np.ndarray]:
+    """The labels of the frequencies and times whose neighbours do not stand side by side."""
+    indexes = X.indexes if isinstance(X, xr.DataArray) else {}
+    axes = {dim: indexes[dim] for dim in ("freq", "window", "time") if dim in indexes}
+    return {
+        dim: labels.to_numpy()
+        for dim, labels in axes.items()
+        if labels.dtype.kind in "iuf" and labels.is_unique and not labels.is_monotonic_increasing
+    }
 
 
 def _site_neighbours(

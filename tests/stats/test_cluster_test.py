@@ -96,3 +96,12 @@ def test_flat_data_have_no_cluster():
 def test_unusable_settings_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         cluster_test(smooth_noise(10), **options)
+
+
+def test_neighbouring_frequencies_are_joined_in_whatever_order_they_stand():
+    values = smooth_noise(30)
+    values[:, 0, 1:4, 3:6] += 1
+    trials = as_trials(values, sfreq=100, tmin=0, freqs=10 * np.arange(1, 7))
+    order = [3, 0, 5, 1, 4, 2]
+    found, expected = (cluster_test(X, n_permutations=99) for X in (trials[:, :, order], trials))
+    assert found.identical(expected.isel(freq=order))
