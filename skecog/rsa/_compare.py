@@ -1,5 +1,6 @@
 """Compare dissimilarity matrices with those of models."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -93,9 +94,13 @@ def compare(
     if not isinstance(models, Mapping) or not models:
         raise ValueError('models must map at least one name to a matrix: {"vgg": rdm(features)}.')
     data = _read_rdms(rdms)
-    matrices = np.stack([_read_model(name, model, data) for name, model in models.items()])
+    given = {name: _read_rdms(model) for name, model in models.items()}
+    subjects = map(_read_rdms, rdms.values()) if isinstance(rdms, Mapping) else [data]
+    _check_orders([*subjects, *given.values()])
+    matrices = np.stack([_read_model(name, model, data) for name, model in given.items()])
     shared = _shared_stimuli(data)
     data, matrices = data.isel(dict.fromkeys(_AXES, shared)), matrices[:, shared[:, None], shared]
+    _check_dissimilarities("rdms", data.values)
     rows, columns = np.triu_indices(len(shared), 1)
     predicted = _standardise(matrices[:, rows, columns], method)
     measured = _standardise(data.values[..., rows, columns], method)
@@ -171,9 +176,23 @@ def _join_designs(parts: Mapping[str, xr.DataArray]) -> dict[str, np.ndarray]:
     return {str(key): column.to_numpy() for key, column in table.items()}
 
 
-def _read_model(name: str, model: ArrayLike, data: xr.DataArray) -> np.ndarray:
+def _check_orders(matrices: list[xr.DataArray]) -> None:
+    """Refuse a matrix without ids if the others give it more than one order to follow."""
+    labelled = [matrix for matrix in matrices if "stimulus" in matrix.indexes]
+    if len(labelled) == len(matrices):
+        return
+    for first, other in itertools.combinations([m.indexes["stimulus"] for m in labelled], 2):
+        if not first[first.isin(other)].equals(other[other.isin(first)]):
+            raise ValueError(
+                "Some matrices have no stimulus ids, and the others have them in different "
+                f"orders, {first.tolist()[:4]}... and {other.tolist()[:4]}.... Label them all, "
+                "as with pandas.DataFrame(matrix, ids, ids)."
+            )
+
+
+def _read_model(name: str, matrix: xr.DataArray, data: xr.DataArray) -> np.ndarray:
     """A model's matrix, with its stimuli in the order of `data`."""
-    matrix, ids = _read_rdms(model), data.indexes.get("stimulus")
+    ids = data.indexes.get("stimulus")
     if ids is not None and "stimulus" in matrix.indexes:
         places = matrix.indexes["stimulus"].get_indexer(ids)
         if places.min() < 0:
@@ -185,25 +204,43 @@ def _read_model(name: str, model: ArrayLike, data: xr.DataArray) -> np.ndarray:
             f"{ids.tolist()[:4]}..., which need not be the order of its rows. Label it, as with "
             "rsa.rdm(as_trials(features, stimulus=ids))."
         )
+    elif ids is None and _was_reordered(matrix.attrs.get("trial_stimulus", [])):
+        raise ValueError(
+            f"rdms has no stimulus ids, and models[{name!r}] was sorted by its own, so their "
+            "orders may differ. Label rdms, as with pandas.DataFrame(matrix, ids, ids)."
+        )
+    if matrix.shape != data.shape[-2:]:
+        raise ValueError(
+            f"models[{name!r}] has shape {matrix.shape}, but each of rdms has {data.shape[-2:]}. "
+            "Pass dissimilarities, such as rsa.rdm gives."
+        )
     values = matrix.values.astype(float)
-    if values.shape != data.shape[-2:]:
-        problem = f"has shape {values.shape}, but each of rdms has {data.shape[-2:]}"
-    elif not np.isfinite(values).all():
+    _check_dissimilarities(f"models[{name!r}]", values)
+    return values
+
+
+def _check_dissimilarities(name: str, matrices: np.ndarray) -> None:
+    values = matrices.astype(np.result_type(matrices, np.float32), copy=False)
+    if not np.isfinite(values).all():
         problem = "holds NaN or infinity"
-    elif np.abs(values - values.T).max() > 1e-4 * np.abs(values).max():
+    elif np.abs(values - values.mT).max() > 1e-4 * np.abs(values).max():
         problem = "is not symmetric"
-    elif values.diagonal().min() >= values.max() * (1 - 1e-6) > max(values.min(), 0):
+    elif values.diagonal(0, -2, -1).min() >= values.max() * (1 - 1e-6) > max(values.min(), 0):
         problem = "is largest on its diagonal, as similarities are"
     else:
-        return values
-    raise ValueError(f"models[{name!r}] {problem}. Pass dissimilarities, such as rsa.rdm gives.")
+        return
+    raise ValueError(f"{name} {problem}. Pass dissimilarities, such as rsa.rdm gives.")
 
 
 def _order_is_ambiguous(ids: pd.Index, by_trial: ArrayLike) -> bool:
-    """Whether ``img10`` precedes ``img2``, or the rows given, one a stimulus, were reordered."""
+    """Whether ``img10`` precedes ``img2``, or `rdm` reordered the rows that it was given."""
+    return _was_reordered(by_trial) or ids.tolist() != natsorted(ids.tolist())
+
+
+def _was_reordered(by_trial: ArrayLike) -> bool:
+    """Whether there was one row for each stimulus, in another order than that of the ids."""
     rows = pd.Index(by_trial)
-    was_reordered = rows.is_unique and not rows.is_monotonic_increasing
-    return was_reordered or ids.tolist() != natsorted(ids.tolist())
+    return rows.is_unique and not rows.is_monotonic_increasing
 
 
 def _shared_stimuli(data: xr.DataArray) -> np.ndarray:

@@ -55,7 +55,8 @@ def rdm(
     -------
     array or DataArray of shape ([subject,] ..., stimulus, other)
         Symmetric, with zeros on the diagonal, and the stimuli sorted by id. A stimulus that a
-        subject did not see is NaN.
+        subject did not see is NaN. A DataFrame whose index is text, or is named ``stimulus``,
+        keeps its order and gives the matrix those ids.
 
     Notes
     -----
@@ -109,10 +110,20 @@ def rdm(
             else:
                 found = _between_means(_fill_absent(group_means(block, codes)), metric)
             out[start : start + step, seen[:, None], seen] = found
+    if ids is None and _has_ids(X):
+        axes = [(dim, pd.DataFrame(X).index.to_numpy()) for dim in ("stimulus", "other")]
+        return xr.DataArray(matrices[0], axes, attrs={"metric": metric})
     if not trials.layout.labelled:
         return matrices[0]
     labelled = _label(matrices, trials, ids, names).assign_attrs(metric=metric)
     return labelled.assign_coords(subject=list(subjects)) if len(matrices) > 1 else labelled[0]
+
+
+def _has_ids(X: object) -> bool:
+    """Whether `X` is a table with one row for each stimulus, which its index names."""
+    if not isinstance(X, pd.DataFrame) or not X.index.is_unique:
+        return False
+    return X.index.name == "stimulus" or X.index.inferred_type == "string"
 
 
 def _read_subject(

@@ -180,6 +180,8 @@ def test_subjects_are_compared_on_the_stimuli_that_all_saw():
         (lambda: rsa.compare(rsa.rdm(FEATURES), {"features": FEATURES}), "is square"),
         (lambda: rsa.compare(rsa.rdm(FEATURES), {"r": np.corrcoef(FEATURES)}), "similarities"),
         (lambda: rsa.compare(rsa.rdm(FEATURES[1:]), MODELS), "has shape"),
+        (lambda: rsa.compare(np.tril(MODELS["true"]), MODELS), "rdms is not symmetric"),
+        (lambda: rsa.compare(np.corrcoef(FEATURES), MODELS), "rdms is largest on its diagonal"),
     ],
 )
 def test_bad_input_is_refused(call, message):
@@ -210,3 +212,23 @@ def test_saved_matrices_keep_the_design(tmp_path):
     rdms.to_netcdf(tmp_path / "rdms.nc")
     reloaded = xr.load_dataarray(tmp_path / "rdms.nc")
     xr.testing.assert_equal(*(rsa.compare(r, MODELS, n_permutations=50) for r in (rdms, reloaded)))
+
+
+def test_a_plain_matrix_is_refused_if_it_has_several_orders_to_follow():
+    names, plain = np.array(list("dbhkaflcjgie")), MODELS["true"]
+    table = pd.DataFrame(plain, names, names)
+    backwards = table.iloc[::-1, ::-1]
+    subjects = {"A": table, "B": backwards}
+    np.testing.assert_allclose(rsa.compare(subjects, {"m": table}).r, 1)
+    np.testing.assert_allclose(rsa.compare(plain, {"m": table}).r, 1)
+    for rdms, models in [(subjects, {"m": plain}), (plain, subjects)]:
+        with pytest.raises(ValueError, match="different orders"):
+            rsa.compare(rdms, models)
+    with pytest.raises(ValueError, match="sorted by its own"):
+        rsa.compare(plain, {"m": rsa.rdm(se.as_trials(FEATURES, stimulus=names))})
+
+
+def test_a_table_of_features_keeps_its_ids():
+    names = np.array(list("abcdefghijkl"))
+    rdms, table = rsa.rdm(se.as_trials(FEATURES, stimulus=names)), pd.DataFrame(FEATURES, names)
+    assert rsa.compare(rdms, {"m": rsa.rdm(table[::-1])}).r.item() == pytest.approx(1)
