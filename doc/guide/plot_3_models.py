@@ -77,8 +77,8 @@ print(parts.mean("channel")[["unique", "shared"]].reset_coords(drop=True).to_pan
 # - A significant site carries information that the model's features predict in new images. The
 #   chance of any false positive, among all layers, sites, frequencies and windows, is 5%.
 # - That correction costs power. With few images, average the frequencies into bands and pass only
-#   the layers that you need. Which sites pass then also depends on ``random_state``, so fix it
-#   before you look at the result.
+#   the layers that you need. Which sites pass then also depends on ``random_state``, so never
+#   choose that by the result.
 # - A significant comparison holds for these sites, and for new images of the same kind. To speak of
 #   other subjects, you need several: see :doc:`plot_4_bands`.
 # - ``compare`` does not correct for the number of comparisons that you make. The stars in the

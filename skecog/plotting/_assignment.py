@@ -11,7 +11,15 @@ from matplotlib.colors import ListedColormap
 from .._captions import band_label, milliseconds, plain
 from ..preprocessing import Grid
 from ._electrodes import ElectrodeMapDisplay, place_sites
-from ._panels import Panels, layer_places, name_all, panels, say_empty, window_dim
+from ._panels import (
+    Panels,
+    check_one_subject,
+    layer_places,
+    name_all,
+    panels,
+    say_empty,
+    window_dim,
+)
 
 _HUES = ("Blues", "Oranges", "Greens", "Purples", "Reds", "Greys", "RdPu", "YlOrBr")
 
@@ -100,6 +108,7 @@ class AssignmentDisplay:
         AssignmentDisplay
             The drawn display.
         """
+        check_one_subject(result)
         dim = {"layer": "layer", "window": window_dim(result.r)}.get(kind)
         if dim is None:
             raise ValueError(f"kind={kind!r} must be 'layer', or 'window' if there are windows.")

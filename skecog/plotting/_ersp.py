@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from .._captions import plain
 from ..trials import read_trials
-from ._panels import draw_time_frequency, panels, window_dim
+from ._panels import check_one_subject, draw_time_frequency, panels, window_dim
 
 
 class ERSPDisplay:
@@ -104,6 +104,7 @@ class ERSPDisplay:
         ERSPDisplay
             The drawn display.
         """
+        check_one_subject(result)
         return cls.from_trials(result.mean_response, channel, ax=ax)
 
     def plot(self, ax: Axes | None = None) -> Self:

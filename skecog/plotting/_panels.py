@@ -1,7 +1,7 @@
 """What the Displays share: axes, labels and time-frequency maps."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -48,6 +48,15 @@ def subject_panels(ax: Panels, subjects: Collection[object]) -> list[Axes]:
     for panel, subject in zip(axes, subjects, strict=True):
         panel.set_title("" if subject is None else f"Subject {plain(subject)}")
     return axes
+
+
+def check_one_subject(result: Any) -> None:
+    """Refuse a `GroupResult` where one subject's result is needed."""
+    if isinstance(result, Mapping) and not isinstance(result, xr.Dataset):
+        raise ValueError(
+            "This display shows one subject, but result is a group. Pass group[name], with a "
+            f"name among {list(result)}."
+        )
 
 
 def name_ticks(axis: Axis, names: Sequence[str], most: int = 20, **style: Any) -> None:

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from .._captions import band_label, plain
 from ._panels import (
     Panels,
+    check_one_subject,
     draw_time_frequency,
     is_logarithmic,
     label_x,
@@ -95,6 +96,7 @@ class EncodingScoreDisplay:
         EncodingScoreDisplay
             The drawn display.
         """
+        check_one_subject(result)
         if relative and result.noise_ceiling is None:
             raise ValueError("relative=True needs noise ceilings. Run the study on single trials.")
         fold_r = result.dataset["fold_r"]
@@ -154,11 +156,12 @@ class EncodingScoreDisplay:
 
     def _along(self, ax: Axes) -> None:
         dim = str(self.by_site.dims[1])
-        x, scores = self.by_site[dim].values, self.by_site.values
+        by_site = self.by_site.sortby(self.by_site[dim])
+        x, scores = by_site[dim].values, by_site.values
         sites, places = np.nonzero(~np.isnan(scores))
         style: dict[str, Any] = {"s": 7, "color": "C3", "alpha": 0.5, "lw": 0, "label": "site"}
         self.points_ = ax.scatter(x[places], scores[sites, places], **style)
-        ax.plot(x, self.by_site.mean(axis=0), ".-", color="C0", label="mean")
+        ax.plot(x, by_site.mean(axis=0), ".-", color="C0", label="mean")
         ax.update_datalim(np.c_[x, np.zeros(len(x))])  # the whole axis, even where it is empty
         if dim == "freq" and is_logarithmic(self.by_site):
             logarithmic(ax, "x")
@@ -231,6 +234,7 @@ class LayerProfileDisplay:
         LayerProfileDisplay
             The drawn display.
         """
+        check_one_subject(result)
         window, bands, scores = window_dim(result.r), result.settings["bands"], {}
         r = result.r_at_best(*[window] * bool(window), by_band=True)
         kept = result.best_r.notnull() & (result.best_significant | (not significant_only))
@@ -345,10 +349,11 @@ class ModelComparisonDisplay:
             The drawn display.
         """
         settings = (next(iter(result.values())) if isinstance(result, Mapping) else result).settings
+        edges = getattr(result, "bands", settings["bands"])  # a group's span all its subjects'
         scores = result.model_scores(sites=sites)
         if bands is not None:
-            if not set(bands) <= set(settings["bands"]):
-                raise ValueError(f"bands={bands!r} must be among {list(settings['bands'])}.")
+            if not set(bands) <= set(edges):
+                raise ValueError(f"bands={bands!r} must be among {list(edges)}.")
             scores = scores.sel(band=list(bands))
         models, best = scores["model"].values.tolist(), scores["r"].idxmax("model")
         n_tests = max(best.size * len(models) * (len(models) - 1) // 2, 1)
@@ -358,7 +363,7 @@ class ModelComparisonDisplay:
                 p_value = result.compare(leader, other, sites=sites)["p_value"]
                 beaten = (best == leader) & (p_value * n_tests <= settings["level"])
                 worse |= beaten & (scores["model"] == other)
-        return cls(scores.assign(worse=worse), settings["bands"]).plot(ax)
+        return cls(scores.assign(worse=worse), edges).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw the bars.

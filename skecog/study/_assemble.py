@@ -50,10 +50,11 @@ def degrees_of_freedom(group_sizes: np.ndarray) -> float:
     return max(float(group_sizes.sum() ** 2 / np.square(group_sizes).sum()) - 1, 1)
 
 
-def fisher_interval(r: Values, margin: np.ndarray | float) -> tuple[Values, Values]:
+def fisher_interval(r: Values, margin: Values | float) -> tuple[Values, Values]:
     """The ends of an interval that reaches `margin` to each side of arctanh(r)."""
     shift = np.tanh(np.minimum(margin, 5))
-    return (r - shift) / (1 - r * shift), (r + shift) / (1 + r * shift)
+    low, high = (r - shift) / (1 - r * shift), (r + shift) / (1 + r * shift)
+    return low.clip(-1, 1), high.clip(-1, 1)  # against rounding
 
 
 def assemble(
@@ -119,11 +120,12 @@ def assemble(
         chosen = np.expand_dims(found["significant"].any(axis=(0, -1)), 1)
     sites = {
         "best_layer": np.array(names)[layer],
-        "best_r": best[0],
+        "best_r": best[0].clip(-1, 1),
         "best_significant": (chosen & targets.inside).any(axis=-1, keepdims=True),
         "layer_stability": found["layer_stability"],
     }
-    sites["best_r_low"], sites["best_r_high"] = interval(best[0], np.linalg.norm(best[1:], axis=0))
+    error = np.linalg.norm(best[1:], axis=0)
+    sites["best_r_low"], sites["best_r_high"] = interval(sites["best_r"], error)
     if targets.window_dim is not None:
         sites["best_window"] = trials[targets.window_dim].values[window]
         sites["window_stability"] = found["window_stability"]

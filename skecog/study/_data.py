@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 
 from .._arrays import even_blocks, group_means, take_rows
+from .._warnings import warn
 from ..images import Images, find_by_name, paired, read_images
 from ..model_selection import repeat_groups
 from ..trials import find_absent, read_trials, subject_rows, unwrap
@@ -313,6 +314,11 @@ def _by_label(values: Any, ids: np.ndarray | None, label: str) -> np.ndarray | N
     ):
         own = values.index
     else:
+        if isinstance(values, pd.DataFrame | pd.Series) and _may_be_ids(values.index, ids):
+            raise ValueError(
+                f"The index of {label} is not sorted, and may or may not hold the stimulus ids. "
+                "If it does, name it with rename_axis('stimulus'); otherwise pass to_numpy()."
+            )
         return None
     if ids is None:
         return None
@@ -323,6 +329,15 @@ def _by_label(values: Any, ids: np.ndarray | None, label: str) -> np.ndarray | N
     if ((rows := own.get_indexer(ids)) < 0).any():
         raise ValueError(f"{label} has no row for stimulus {ids[rows < 0].tolist()[0]!r}.")
     return rows
+
+
+def _may_be_ids(index: pd.Index, ids: np.ndarray | None) -> bool:
+    """Whether a table's index holds all the ids, in another order than its rows would be given."""
+    if ids is None or index.is_monotonic_increasing:
+        return False
+    if len(index) == len(ids) and (not pd.Index(ids).is_unique or np.array_equal(index, ids)):
+        return False  # one row for each trial
+    return bool(pd.Index(ids).isin(index).all())
 
 
 def _by_file_name(images: Images, ids: np.ndarray | None) -> np.ndarray | None:
@@ -351,6 +366,12 @@ def _by_position(ids: np.ndarray | None, n_trials: int, n_shown: int) -> np.ndar
         return np.arange(n_trials)
     if ids is not None:
         if ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < n_shown:
+            if ids.min() > 0 and len(np.unique(ids)) >= 0.9 * n_shown:
+                warn(
+                    f"The stimulus ids, {ids.min()} to {ids.max()}, were taken to number the "
+                    f"{n_shown} images (or rows of features) from 0, so the first is not used. If "
+                    "they count from 1, subtract 1 from them."
+                )
             return ids
         codes, ordered = pd.factorize(ids, sort=True)
         if len(ordered) == n_shown and not _in_natural_order(ordered):

@@ -17,6 +17,7 @@ from .._parallel import thread_map
 from .._stimulus_names import plain_name
 from ..model_selection import Exchangeability, StimulusKFold, stimulus_split
 from ..preprocessing import Bands, band_edges, band_masks
+from ..stats import noise_ceiling
 from ..trials import trial_coord
 from ._data import Layer, StudyData
 
@@ -91,6 +92,11 @@ class Folds:
 
     def training(self, held_out: slice) -> np.ndarray:
         return np.r_[: held_out.start, held_out.stop : self.n_images]
+
+    def lacks_responses(self, y: np.ndarray) -> np.ndarray:
+        """Which columns of `y` (image, site) are so often absent that a fold cannot score them."""
+        counts = [(~np.isnan(y[rows])).sum(axis=0) for rows in self.tests]
+        return np.min(counts, axis=0) < _FEWEST_IN_A_FOLD
 
     def steps(self, n_steps: int | None = None) -> list[slice]:
         """The folds cut into about `n_steps`, each to be predicted from the steps before it."""
@@ -173,6 +179,21 @@ class Design:
 
         thread_map(fill, range(0, n_targets, _BLOCK_TARGETS))
         return table, mean, scale, n_outliers
+
+    def ceilings(
+        self, trials: xr.DataArray, targets: TargetAxes, n_outliers: np.ndarray
+    ) -> np.ndarray:
+        """The noise ceilings (site, freq, window) of the values that `responses` keeps."""
+        found = targets.arrange(noise_ceiling(trials, self.images).expand_dims("trial"))[0].copy()
+        if (spoiled := n_outliers > 0).any():
+            kept = targets.arrange(trials)[:, spoiled].astype(float)
+            _reject_outliers(kept)
+            labels = {
+                name: c for name, c in trials.coords.variables.items() if c.dims == ("trial",)
+            }
+            kept_trials = xr.DataArray(kept, labels, ("trial", "channel"))
+            found[spoiled] = noise_ceiling(kept_trials, self.images).values
+        return found
 
 
 def read_design(data: StudyData, layers: list[Layer]) -> Design:
@@ -292,6 +313,14 @@ def _given_parts(parts: Sequence[Any], design: Design, name: str) -> list[np.nda
             "Pass a number of folds as cv, or shares such as (0.6, 0.2, 0.2) as split."
         )
     return images
+
+
+def fill_absent(y: np.ndarray) -> np.ndarray:
+    """Centred responses to train on, with 0 where they are absent.
+
+    The zeros alone would shrink a model's predictions by their share, so the others are enlarged.
+    """
+    return np.nan_to_num(y / (~np.isnan(y)).mean(axis=0, dtype=y.dtype).clip(min=1e-9))
 
 
 def _column_means(y: np.ndarray) -> np.ndarray:

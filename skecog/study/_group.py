@@ -74,6 +74,16 @@ class GroupResult(Mapping[str, EncodingResult]):
         lines = [f"{name}: {result!r}".replace("\n", "\n  ") for name, result in self.items()]
         return "\n".join([f"<GroupResult of {len(self)} subjects>", *lines])
 
+    @property
+    def bands(self) -> dict[str, list[float]]:
+        """The bands that every subject has, with edges in hertz that span all of theirs."""
+        each = [result.settings["bands"] for result in self.values()]
+        return {
+            name: [min(own[name][0] for own in each), max(own[name][1] for own in each)]
+            for name in each[0]
+            if all(name in own for own in each)
+        }
+
     def _each(self, function: Callable[[xr.Dataset], T]) -> dict[str, T]:
         found = {}
         for name, result in self.items():

@@ -14,12 +14,13 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import stats
 
 from .._parameters import one_of
-from ._assemble import degrees_of_freedom
+from ._assemble import degrees_of_freedom, fisher_interval
 
 Sites = Mapping[str, Any] | xr.DataArray | ArrayLike | None
 
@@ -28,12 +29,16 @@ _ROUNDING = 1e-6  # differences in r below this are not real
 
 
 def with_intervals(scores: xr.Dataset, level: float, name: str) -> xr.Dataset:
-    """The scores as `name`, with intervals and two-sided p-values against 0."""
+    """The scores as "r" or "difference", with intervals and two-sided p-values against 0."""
     r, (deviations, freedom) = scores["r"], _deviations(scores)
     error = deviations.reduce(np.linalg.norm, "group") + _ROUNDING
     margin = stats.t.isf(level / 2, freedom) * error
     p_value = r.copy(data=2 * stats.t.sf(abs(r) / error, freedom))
-    return xr.Dataset({name: r, "low": r - margin, "high": r + margin, "p_value": p_value})
+    low, high = r - margin, r + margin
+    if name == "r":
+        r = r.clip(-1, 1)  # which a mean can pass by rounding
+        low, high = fisher_interval(r, margin / (1 - r**2).clip(min=1e-4))
+    return xr.Dataset({name: r, "low": low, "high": high, "p_value": p_value})
 
 
 def _deviations(scores: xr.Dataset) -> tuple[xr.DataArray, float]:
@@ -219,6 +224,8 @@ def _site_mask(dataset: xr.Dataset, sites: Sites) -> xr.DataArray:
                 raise ValueError(f"The sites have no label {name!r}, only {list(mask.coords)}.")
             mask = mask & mask[name].isin(np.atleast_1d(labels))
     elif sites is not None:
+        if isinstance(sites, pd.Series) and sites.index.inferred_type == "string":
+            sites = xr.DataArray(sites.to_numpy(), [(mask.dims[0], sites.index.to_numpy())])
         if isinstance(sites, xr.DataArray) and set(sites.dims) == set(mask.dims):
             sites = sites.reindex_like(mask, fill_value=False).transpose(*mask.dims)
         if np.shape(sites) != mask.shape or np.asarray(sites).dtype != bool:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..encoding import BandedRidgeEncoder, RidgeEncoder
 from ._data import read_study
-from ._design import check_folds, make_folds, read_design
+from ._design import check_folds, fill_absent, make_folds, read_design
 
 
 def partition_variance(
@@ -91,7 +91,7 @@ def partition_variance(
     folds = make_folds(cv, None, data, design, 0.05, random_state)
     y = design.responses(trials.values.reshape(len(trials), -1), folds.order, reject_outliers)[0]
     neural = data.neural.values.ravel()
-    present, y = ~np.isnan(y[:, neural]), np.nan_to_num(y[:, neural])
+    y = y[:, neural]
     matrices = [design.features(layer, folds.order, random_state) for layer in layers]
 
     def r_squared(models: tuple[int, ...]) -> np.ndarray:
@@ -105,9 +105,10 @@ def partition_variance(
         errors, spread = np.zeros((2, y.shape[1]))
         for test in folds.tests:
             train = folds.training(test)
-            encoder.fit(X[train], y[train], groups=train)
-            errors += (present[test] * (y[test] - encoder.predict(X[test])) ** 2).sum(axis=0)
-            spread += (present[test] * (y[test] - y[train].mean(axis=0)) ** 2).sum(axis=0)
+            known = fill_absent(y[train])
+            encoder.fit(X[train], known, groups=train)
+            errors += np.nansum((y[test] - encoder.predict(X[test])) ** 2, axis=0)
+            spread += np.nansum((y[test] - known.mean(axis=0)) ** 2, axis=0)
         scores = np.full(len(neural), np.nan)
         scores[neural] = (spread - errors) / np.where(spread > 0, spread, 1)
         return scores.reshape(trials.shape[1:])

@@ -81,8 +81,9 @@ def _bands(result: EncodingResult) -> Iterator[tuple[str, str, pd.DataFrame]]:
         yield band, band_label(band, bands), sites[sites["band"] == band] if bands else sites
 
 
-def _has_times(result: EncodingResult) -> bool:
-    return not {"window", "time"}.isdisjoint(result.r.coords)
+def _times(result: EncodingResult) -> tuple[float, ...]:
+    """The windows' times, if there is such an axis and it has labels."""
+    return tuple(time for dim in ("window", "time") for time in result.r.indexes.get(dim, ()))
 
 
 def _band_table(result: EncodingResult) -> pd.DataFrame:
@@ -93,7 +94,7 @@ def _band_table(result: EncodingResult) -> pd.DataFrame:
         row["significant sites"] = f"{len(found)} of {len(sites)}"
         row["median r of all sites"] = round(float(sites["best_r"].median()), 2)
         row["commonest layer"] = found["best_layer"].mode()[0] if len(found) else ""
-        if "best_window" in found and _has_times(result):
+        if "best_window" in found and _times(result):
             middle = found["best_window"].quantile(interpolation="lower")
             row["median window (ms)"] = milliseconds(middle) if len(found) else ""
         rows.append(row)
@@ -106,10 +107,10 @@ def _tests(result: Result) -> tuple[list[str], list[Section]]:
     if any("layer_r" not in own.dataset for own in subjects):
         return [_wording.FORMAT_1], []
     first, claims, sections = subjects[0], [], []
-    level, edges = first.settings["level"], first.settings["bands"]
+    edges = result.bands if isinstance(result, GroupResult) else result.settings["bands"]
+    level, bands = first.settings["level"], list(edges)
     models = first.r["model"].to_series().value_counts(sort=False)
-    bands = [band for band in edges if all(band in own.settings["bands"] for own in subjects)]
-    if len(models) > 1 and (bands or not edges):
+    if len(models) > 1 and (bands or not any(own.settings["bands"] for own in subjects)):
         table = _comparisons(result, list(models.index), bands)
         scores = result.model_scores()
         claims += _wording.comparisons(scores, table, edges, level)
@@ -122,7 +123,9 @@ def _tests(result: Result) -> tuple[list[str], list[Section]]:
     deep = [model for model, n_layers in models.items() if n_layers > 1]
     questions: list[tuple[str, str | None]] = [("layer", model) for model in deep]
     questions += [("layer", None)] * (not deep and len(models) > 1)
-    if _has_times(first) and first.dataset["window_r"].size > first.best_r.size:
+    if len(windows := {_times(own) for own in subjects}) > 1:
+        claims.append(_wording.OTHER_WINDOWS)
+    elif len(windows.pop()) > 1:
         questions.append(("window", None))
     rows = []
     for (of, model), (a, b) in itertools.product(questions, itertools.combinations(bands, 2)):
@@ -220,7 +223,7 @@ def _assignments(result: EncodingResult, grid: Any) -> Iterator[Section]:
 def _sites(result: EncodingResult) -> Section:
     sites = result.to_frame("site").dropna(subset="best_r")
     sites = sites.sort_values("best_r", ascending=False, ignore_index=True)
-    if "best_window" in sites and _has_times(result):
+    if "best_window" in sites and _times(result):
         sites["best_window"] = sites["best_window"].map(milliseconds) + " ms"
     sites["best_significant"] = np.where(sites["best_significant"], "yes", "no")
     numbers = sites.filter(regex="^best_r|_stability$").columns

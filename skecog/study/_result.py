@@ -17,7 +17,7 @@ from ..encoding import RidgeEncoder
 from . import _inference, _storage
 from ._assemble import PER_MODEL, PER_SITE
 from ._data import StudyData, is_encoder, read_study
-from ._design import Design, read_design
+from ._design import Design, fill_absent, read_design
 from ._inference import Sites, with_intervals
 from ._page import Section, write_page
 
@@ -197,7 +197,7 @@ class EncodingResult:
         -------
         xarray.Dataset
             ``r``, ``low``, ``high`` and ``p_value`` (two-sided, against 0), over ``model`` and
-            the bands.
+            the bands. The interval is symmetric in Fisher's z, so it lies within -1..1.
         """
         scores = _inference.mean_scores(self.dataset, "model", sites)
         return with_intervals(scores, self.settings["level"], "r").rename(model_name="model")
@@ -356,7 +356,7 @@ class EncodingResult:
         train = np.flatnonzero(self.split.values[design.first] == part)
         table = trials.values.reshape(len(trials), -1)
         y, mean, scale, _ = design.responses(table, train, self.settings["reject_outliers"])
-        values = np.nan_to_num(np.nan_to_num(y) * scale + mean).reshape(-1, *trials.shape[1:])
+        values = np.nan_to_num(fill_absent(y) * scale + mean).reshape(-1, *trials.shape[1:])
         labels = {name: coord for name, coord in trials.coords.items() if "trial" not in coord.dims}
         responses = xr.DataArray(values, labels, trials.dims)
         if isinstance(source, dict):

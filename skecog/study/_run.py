@@ -15,7 +15,7 @@ from .._parameters import one_of, whole_number, within
 from .._progress import progress
 from .._warnings import warn
 from ..preprocessing import Bands
-from ..stats import Permutations, SignFlips, fdr_p_values, max_p_values, noise_ceiling
+from ..stats import Permutations, SignFlips, fdr_p_values, max_p_values
 from ._assemble import assemble
 from ._data import StudyData, match_stimuli, read_study, split_subjects
 from ._design import (
@@ -52,7 +52,7 @@ def run_encoding_study(
     device: str | None = None,
     n_jobs: int | None = None,
     verbose: bool = True,
-    random_state: int | None = None,
+    random_state: int | None = 0,
 ) -> Any:
     """Predict every response from every layer, and test each prediction on unseen images.
 
@@ -107,9 +107,9 @@ def run_encoding_study(
         ``joblib.parallel_config(backend="dask")`` they run on the cluster.
     verbose : bool, default=True
         Show a progress bar once the models have taken three seconds.
-    random_state : int, optional
-        Seed of the folds, sign flips and resamples. If none is given, one is drawn and recorded
-        in the result's settings.
+    random_state : int or None, default=0
+        Seed of the folds, sign flips and resamples. With None, one is drawn and recorded in the
+        result's settings. Do not choose the seed by its result.
 
     Returns
     -------
@@ -212,7 +212,7 @@ def _run(data: StudyData, targets: TargetAxes, options: _Options) -> EncodingRes
     design = read_design(data, layers)
     folds = make_folds(options.cv, options.split, data, design, options.level, seed)
     values = targets.arrange(data.trials)
-    y, mean, _, n_outliers = design.responses(
+    y, mean, scale, n_outliers = design.responses(
         values.reshape(len(values), -1), folds.order, options.reject_outliers
     )
     y, neural = y.reshape(-1, *targets.shape), targets.arrange(data.neural)[0, :, 0, 0]
@@ -254,13 +254,19 @@ def _run(data: StudyData, targets: TargetAxes, options: _Options) -> EncodingRes
     found["mean_response"] = mean.reshape(targets.shape)
     found["n_outliers"] = n_outliers.reshape(targets.shape) * neural[:, None, None]
     if len(design.first) < len(values):
-        ceiling = noise_ceiling(data.trials, design.images).expand_dims("trial")
-        found["noise_ceiling"] = targets.arrange(ceiling)[0]
+        found["noise_ceiling"] = design.ceilings(data.trials, targets, found["n_outliers"])
     dataset = assemble(found, data, targets, layers, design, folds, options.level)
 
     notes = list(design.notes)
     if n_rejected := int(found["n_outliers"].sum()):
         notes.append(f"{n_rejected:,} of {values.size:,} values were left out as extreme outliers.")
+    flat = ~scale.reshape(targets.shape).any(axis=(1, 2))
+    if n_thin := int((neural & (flat | folds.lacks_responses(y[:, :, 0, 0]))).sum()):
+        notes.append(
+            f"{n_thin:,} of {neural.sum():,} sites are constant, or have too few responses in some "
+            "fold. Their r and its interval are too near 0, and so are means over sites that "
+            "include them. Marking them as bad would leave them out."
+        )
     if data.excluded:
         reasons = "; ".join(f"{name} ({reason})" for name, reason in data.excluded.items())
         notes.append(f"These channels were not modelled: {reasons}.")

@@ -42,7 +42,8 @@ def write(path: FilePath, kind: str, studies: Mapping[str, Study]) -> None:
         dataset = dataset.drop_encoding()
         for name, coord in dataset.coords.items():
             if coord.dtype.kind == "O":  # netCDF has no type for mixed values
-                dataset = dataset.assign_coords({name: (coord.dims, coord.values.astype(str))})
+                text = np.where(coord.isnull(), "", coord.values.astype(str))
+                dataset = dataset.assign_coords({name: (coord.dims, text)})
         if kind == GROUP:
             names = {*dataset.variables, *dataset.dims}
             dataset = dataset.rename({name: f"subject{number}_{name}" for name in names})

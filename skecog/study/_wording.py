@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from .._captions import milliseconds
+from .._captions import band_label, milliseconds
 
 if TYPE_CHECKING:
     from ._group import GroupResult
@@ -37,6 +37,7 @@ SCOPE = (
 FORMAT_1 = (
     "This result was saved in format 1. To compare models or contrast bands, run the study again."
 )
+OTHER_WINDOWS = "The subjects' windows differ, so best windows are not contrasted across subjects."
 NO_IMAGES = (
     "A saved result holds no images. Call with_data on it before report to show the preferred "
     "and the optimised images."
@@ -115,7 +116,7 @@ def comparisons(
         others, worse = rows["a"].where(rows["a"] != name, rows["b"]), rows["p, corrected"] <= level
         if not worse.any() and (best["r"] < 0 or best["p_value"] * scores["r"].size > level):
             continue
-        where = f"In {band} ({_hertz(edges[band])}), the" if band else "The"
+        where = f"In {band_label(band, edges)}, the" if band else "The"
         text = (
             f"{where} best model is “{name}”, with a mean r of {float(best['r']):.2f} "
             f"({1 - level:.0%} interval {float(best['low']):.2f} to {float(best['high']):.2f})."
@@ -216,9 +217,9 @@ def methods(result: "EncodingResult") -> str:
     settings, counts = result.settings, result.settings["n_stimuli"]
     n_layers = result.r["model"].to_series().value_counts()
     sources = [_source(name, own, int(n_layers[name])) for name, own in settings["models"].items()]
-    bands = ", ".join(f"{name} {_hertz(edges)}" for name, edges in settings["bands"].items())
+    bands = [band_label(name, settings["bands"]) for name in settings["bands"]]
     choice = f"Each site's best layer{' and window' * (result.best_window is not None)} maximised"
-    by_band = f", averaged within each band ({bands})" * bool(bands)
+    by_band = f", averaged within {'each of ' * (len(bands) > 1)}{_listed(bands)}" if bands else ""
     if settings["cv"]:
         scoring = (
             f"The {counts['test']:,} images were dealt into {settings['cv']} folds. A model's "
@@ -270,7 +271,8 @@ def settings(values: dict[str, Any]) -> dict[str, str]:
         return str(value)
 
     shown = {f"model {name}": own or "given matrices" for name, own in values["models"].items()}
-    shown |= values | {"bands": {name: _hertz(edges) for name, edges in values["bands"].items()}}
+    bands = ", ".join(band_label(name, values["bands"]) for name in values["bands"])
+    shown |= values | {"bands": bands or "none"}
     hidden = ("models", "features", "notes", "image_digest")
     return {name: text(value) for name, value in shown.items() if name not in hidden}
 
@@ -290,7 +292,3 @@ def _source(name: str, described: dict[str, Any] | None, n_layers: int) -> str:
 
 def _listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _hertz(edges: list[float]) -> str:
-    return "-".join(dict.fromkeys(f"{edge:.4g}" for edge in edges)) + " Hz"

@@ -1,6 +1,7 @@
 """Comparisons, contrasts, groups of subjects and the partition of variance."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
@@ -190,3 +191,55 @@ def test_variance_is_partitioned_as_planted():
     assert np.isnan(parts.total[2])
     with pytest.raises(ValueError, match="two or three"):
         partition_variance({"a": own_a}, y)
+
+
+@pytest.mark.parametrize("noise", [0, 0.1, 0.5])
+def test_every_interval_of_r_lies_between_minus_one_and_one(noise):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(24 + 8 * seed, 5))
+        y = X[:, :1] + noise * rng.normal(size=(len(X), 1))
+        group = study({"A": y, "B": -y}, {"m": X})
+        one = group["A"]
+        ends = [(s.low, s.r, s.high) for s in (one.model_scores(), group.model_scores())]
+        ends += [(one.r_low, one.r, one.r_high), (one.best_r_low, one.best_r, one.best_r_high)]
+        for low, r, high in ends:
+            assert -1 <= low.item() <= r.item() <= high.item() <= 1
+
+
+def test_the_interval_of_a_mean_r_is_fishers_and_covers_the_truth():
+    covered = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(64, 1))
+        found = study(X + 0.5 * rng.normal(size=(64, 1)), {"m": X}).model_scores()
+        low, r, high = (found[name].item() for name in ("low", "r", "high"))
+        assert np.arctanh([low, high]).mean() == pytest.approx(np.arctanh(r))
+        covered.append(low < 1.25**-0.5 < high)
+    assert np.mean(covered) >= 0.95
+
+
+def test_a_mask_from_a_table_is_matched_by_name(planted):
+    mask = pd.Series({"G4": False, "G3": False, "G2": False, "G1": True})
+    found, expected = (planted.result.model_scores(sites=s) for s in (mask, {"channel": "G1"}))
+    xr.testing.assert_equal(found, expected)
+
+
+def test_subjects_with_other_frequencies_and_windows_are_reported(planted):
+    other = planted.trials.assign_coords(freq=[5.0, 10, 20, 28], window=[0.051, 0.152, 0.253])
+    group = study({"A": planted.trials, "B": other}, planted.features)
+    assert group.bands["beta"] == [13, 28]
+    text = group.sections()[0].text
+    assert "In beta (13-28 Hz)" in text
+    assert "windows differ" in text
+
+
+def test_absent_responses_do_not_shrink_predictions_or_the_explained_variance():
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.normal(size=(3, 2000, 1))
+    y = 5 + a + 0.5 * noise
+    y[rng.random(2000) < 0.6] = np.nan
+    parts = partition_variance({"a": a, "b": b}, y)
+    np.testing.assert_allclose(parts.unique.values.ravel(), [0.8, 0], atol=0.04)
+    predicted = study(y, {"a": a}).pipeline("a").predict(np.array([[-1.0], [1]]))
+    np.testing.assert_allclose(np.ravel(predicted), [4, 6], atol=0.1)

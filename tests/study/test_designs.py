@@ -92,3 +92,23 @@ def test_folds_may_be_given():
     result = study(trials, cv=se.RunKFold(3))
     assert result.test_fold.values.reshape(3, 40).std(axis=1).tolist() == [0, 0, 0]
     assert result.significant.all()
+
+
+def test_an_artefact_is_left_out_of_the_noise_ceiling_too():
+    ids = np.tile(np.arange(120), 2)
+    values = Y[ids, :, None] + np.random.default_rng(1).normal(size=(240, 3, 2))
+    trials = se.as_trials(values, sfreq=10, tmin=0, stimulus=ids, run=np.arange(240) // 120)
+    trials = trials + 2 * trials.run
+    spoilt, absent = trials.copy(), trials.copy()
+    spoilt[7, 1, 0], absent[7, 1] = 1e3, np.nan
+    expected = se.stats.noise_ceiling(trials)
+    expected[1, 0] = se.stats.noise_ceiling(absent)[1, 0]
+    np.testing.assert_allclose(study(spoilt).noise_ceiling, expected, rtol=1e-5)
+    assert study(spoilt, reject_outliers=False).noise_ceiling[1, 0] < 0.3
+
+
+def test_sites_that_cannot_be_scored_are_pointed_out():
+    values = np.c_[Y, np.zeros(120), np.full(120, np.nan)]
+    values[15:, 0] = values[100:, 1] = np.nan
+    assert study(values).notes[0].startswith("3 of 5 sites are constant, or have too few")
+    assert "too few" not in str(study(se.as_trials(values, bad=[True, False, False, True, True])))

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -49,3 +50,17 @@ def test_a_response_outside_every_band_is_pointed_out(planted):
             bands={"alpha": (8, 12)},
             random_state=0,
         )
+
+
+def test_ids_that_may_count_from_one_are_pointed_out():
+    longer = np.append(LEVELS, 0)[:, None]  # the last image's trials were all rejected
+    with pytest.warns(UserWarning, match="1 to 30.*subtract 1"):
+        study(None, np.arange(1, 31), features={"m": longer})
+    assert study(None, np.arange(30), features={"m": longer}).r > 0.99
+
+
+def test_a_table_whose_shuffled_index_may_hold_the_ids_is_refused():
+    table = pd.DataFrame(LEVELS, index=pd.RangeIndex(30, name="image")).sort_values(0)
+    with pytest.raises(ValueError, match="rename_axis"):
+        study(None, np.arange(30), features={"m": table})
+    assert study(None, np.arange(30), features={"m": table.rename_axis("stimulus")}).r > 0.99

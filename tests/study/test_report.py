@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from torch import nn
 
 import skecog as se
@@ -154,3 +155,17 @@ def test_a_page_takes_any_sections(tmp_path):
     page = (tmp_path / "page.html").read_text()
     for part in ["<p>Two.</p>", "<th>subject</th>", "<td>A</td><td>0.123</td>", "are simulated"]:
         assert part in page
+
+
+@pytest.mark.parametrize(
+    "display", [AssignmentDisplay, EncodingScoreDisplay, ERSPDisplay, LayerProfileDisplay]
+)
+def test_a_display_of_one_subject_asks_for_one(planted, display):
+    with pytest.raises(ValueError, match=r"Pass group\[name\].*\['A', 'B'\]"):
+        display.from_result(se.GroupResult(dict.fromkeys("AB", planted.result)))
+
+
+def test_the_mean_score_is_drawn_in_the_order_of_the_frequencies():
+    scores = xr.DataArray([[0.4, 0.1, 0.2]], {"freq": [40.0, 10, 20]}, ["site", "freq"])
+    line = EncodingScoreDisplay(scores).plot().ax_[0].lines[0]
+    assert line.get_xydata().tolist() == [[10, 0.1], [20, 0.2], [40, 0.4]]

@@ -145,3 +145,11 @@ def test_a_workbook_keeps_text_as_text(planted, tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells] == [(name, "s") for name in names]
     table = pd.read_excel(tmp_path / "sites.xlsx")
     np.testing.assert_allclose(table["best_r"], result.best_r.values.ravel())
+
+
+def test_a_missing_region_is_not_saved_as_a_name(planted, tmp_path):
+    regions = np.array(["V1", None, np.nan, "V4"], object)
+    dataset = planted.result.dataset.assign_coords(region=("channel", regions))
+    EncodingResult(dataset, planted.result.settings).save(tmp_path / "study.nc")
+    loaded = EncodingResult.load(tmp_path / "study.nc")
+    assert loaded.r.region.values.tolist() == ["V1", "", "", "V4"]

@@ -339,3 +339,8 @@ def test_transformers_matrices_and_encoders_are_models_of_one_study():
     assert result.pipeline("noise/b")[-1].n_features_in_ == 3
     with pytest.raises(ValueError, match="model="):
         result.contrast(0, 1, by="channel")
+
+
+def test_a_study_without_a_seed_is_reproducible():
+    result = run_encoding_study(None, Y, features={"x": X}, n_permutations=99)
+    xr.testing.assert_identical(result.dataset, study(random_state=0).dataset)
