@@ -154,7 +154,7 @@ def thesis(n_images, n_sites) -> None:
         for start in range(0, len(images), 256):
             features.transform(images[start : start + 256])
     encoder, seconds = timed(partial(ReceptiveFieldEncoder().fit, images[400:], y[400:]))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     r = pearson_r(y[:400], encoder.predict(images[:400]))
     print(
         f"{n_images} images x {r.size} targets: {seconds:.0f} s, peak {peak:.1f} GB; mean test r "

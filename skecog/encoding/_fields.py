@@ -204,7 +204,7 @@ class FieldFit:
 
 
 def fit_fields(
-    maps: Maps,
+    maps: list[np.ndarray],
     grids: Sequence[Grid],
     Y: np.ndarray,
     *,
@@ -219,7 +219,7 @@ def fit_fields(
 
     The images must be in random order, and `Y` (image, target) standardised. `groups` labels the
     images that are held out together, and `sites` the targets whose weights should be alike.
-    `progress` is called after each step.
+    `progress` is called after each step. To save memory, `maps` is emptied.
     """
     exact, n_landmarks = len(Y) <= n_landmarks, min(n_landmarks, len(Y))
     # The search holds all of its regressions at once, so with many images it uses smaller ones.
@@ -254,7 +254,7 @@ def _combine(
     ridges: Iterable[FieldRidge],
     weights: np.ndarray,
     shares: np.ndarray,
-    maps: Maps,
+    maps: list[np.ndarray],
     Y: np.ndarray,
     n_landmarks: int,
 ) -> FieldFit:
@@ -264,25 +264,24 @@ def _combine(
     layers = np.zeros((Y.shape[1], len(maps)), np.float32)
     squares = np.empty((weights.shape[1], n_landmarks), np.float32)
     covariances: list[dict[int, np.ndarray]] = [{} for _ in maps]
-    targets, coefs = [np.flatnonzero(column) for column in weights.T], []
+    targets = [np.flatnonzero(column) for column in weights.T]
+    coefs = [np.empty((n_landmarks, len(some)), np.float32) for some in targets]
     for number, ridge in enumerate(ridges):
-        parts = []
         for block in _blocks(len(targets[number]), max(4 * len(Y), *(x[0].size for x in maps))):
             some = targets[number][block]
             weight, share = weights[some, number], shares[some, number, None]
             coef, offset, predicted = ridge.fit(Y.take(some, axis=1))
-            parts.append(weight * coef)
+            coefs[number][:, block] = weight * coef
             intercept[some] += weight * offset
             held_out[:, some] += weight * predicted
             by_place, by_layer = ridge.explain(coef, maps)
             places[some] += share * by_place
             layers[some] += share * by_layer
-        coefs.append(np.hstack(parts))
         squares[number] = ridge.squares
         for layer, basis in ridge.bases.items():
             covariances[layer][number] = basis @ basis.T
+    landmarks = [maps.pop(0)[:n_landmarks].copy() for _ in range(len(maps))]
     output = _fit_output(held_out, Y)
-    landmarks = [layer[:n_landmarks].copy() for layer in maps]
     model = FieldModel(landmarks, covariances, squares, targets, coefs, intercept, output)
     fields = _shares(places).reshape(-1, RESOLUTION, RESOLUTION)
     return FieldFit(model, held_out, fields, _shares(layers))
