@@ -197,10 +197,11 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
 
     @_inner_has("predict")
     def score(self, X: Any, y: ArrayLike) -> float:
-        """Accuracy over all trials, or R^2 for a regressor.
+        """The mean of the subjects' scores, weighted by their trials.
 
-        For skecog's encoders and models of images, it is the mean of the clones' own scores,
-        weighted by their trials. New trials of the stimuli that were trained on are refused.
+        A subject's score is accuracy or R^2, or the clone's own for skecog's encoders and models of
+        images. So differences between the subjects' means never count as explained variance.
+        New trials of the stimuli that were trained on are refused.
 
         Parameters
         ----------
@@ -226,9 +227,11 @@ class PerSubject(MetaEstimatorMixin, BaseEstimator):
             self._response_stimuli.check(y)
         if is_classifier(self):
             return accuracy_score(y, predicted)
-        return r2_score(
-            np.asarray(y).reshape(len(predicted), -1), predicted.reshape(len(predicted), -1)
-        )
+        check_consistent_length(y, predicted)
+        true, predicted = (np.asarray(a).reshape(len(predicted), -1) for a in (y, predicted))
+        by_subject = subject_rows(trial_coord(X, "subject"), len(true)).values()
+        scores = [r2_score(true[rows], predicted[rows]) for rows in by_subject]
+        return float(np.average(scores, weights=list(map(len, by_subject))))
 
     @property
     def n_features_in_(self) -> int:

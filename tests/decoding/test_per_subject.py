@@ -63,6 +63,26 @@ def test_a_regressor():
     assert se.PerSubject(Ridge(1e-6)).fit(X, y).score(X, y) == pytest.approx(1)
 
 
+def test_differences_between_the_subjects_means_are_not_explained_variance():
+    X, rng = stack()[0].mean("time", skipna=False)[30:], np.random.default_rng(0)
+    y = rng.normal(size=150) + np.repeat([10, -10], [60, 90])
+    model = se.PerSubject(Ridge()).fit(X[::2], y[::2])
+    a = model.estimators_["A"].score(X.values[1:60:2, :4], y[1:60:2])
+    b = model.estimators_["B"].score(X.values[61::2], y[61::2])
+    assert model.score(X[1::2], y[1::2]) == pytest.approx(0.4 * a + 0.6 * b)
+    assert max(a, b) < 0.1
+
+
+def test_differences_between_the_subjects_means_are_no_correlation():
+    rng = np.random.default_rng(0)
+    y = se.stack_subjects({"A": rng.normal(5, 1, (200, 3)), "B": rng.normal(-5, 1, (200, 3))})
+    X = se.as_trials(rng.normal(size=(400, 4))).assign_coords(subject=y.subject)
+    model = se.PerSubject(Ridge()).fit(X[::2], y.values[::2])
+    assert abs(se.metrics.pearson_scorer(model, X[1::2], y.values[1::2])) < 0.15
+    assert abs(se.metrics.pearson_r(y[1::2], model.predict(X[1::2]))).max() < 0.25
+    assert_allclose(se.metrics.pearson_r(y, y.values + np.repeat([0, 7], 200)[:, None]), 1)
+
+
 def test_subject_scores(decoded):
     model, X, y = decoded
     correct = (model.predict(X) == y).reshape(2, 90).mean(axis=1)
