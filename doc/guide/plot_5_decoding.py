@@ -34,9 +34,7 @@ y = X.label.values
 # :class:`~skecog.RunKFold` instead, and ``next(se.RunKFold(3).split(X, y))`` in place of
 # ``stimulus_split`` below. The score is then for new trials of the same stimuli.
 #
-# If each class has only a few images, choose a number of folds that divides their number, here and
-# as ``cv`` in the next section. Otherwise the classes that a fold tests most are those that it
-# trained on least, and accuracy comes out too low, even below chance.
+# Two images for each class are enough: every fold holds out the same share of each class.
 
 decoder = se.LinearSetDecoder(random_state=0)
 accuracy = cross_val_score(decoder, X, y, cv=se.StimulusKFold(3))

@@ -50,12 +50,12 @@ class Discriminants:
         self.shrinkage, self.solved = shrinkage, Z @ inverse if p <= n else inverse @ Z
 
     def fit(
-        self, labels: np.ndarray, n_classes: int, equal_priors: bool = False
+        self, labels: np.ndarray, n_classes: int, priors: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Fit each row of `labels`, which holds one class number for each trial.
 
         Returns the weights (time, row, class, feature) and the intercepts (time, row, class), for
-        trials in their own unit.
+        trials in their own unit. The `priors` (row, class) are by default the classes' shares.
         """
         members = (labels[:, None] == np.arange(n_classes)[:, None]).astype(float)
         shares = members.mean(axis=2)
@@ -67,7 +67,7 @@ class Discriminants:
         )
         between = (1 - self.shrinkage[..., None]) * (solved @ means.mT) * shares[:, None]
         weights = np.linalg.inv(np.eye(n_classes) - between) @ solved
-        priors = (shares > 0) / n_classes if equal_priors else shares
+        priors = shares if priors is None else priors * (shares > 0)
         intercepts = np.log(np.maximum(priors, 1e-300)) - np.vecdot(weights, means) / 2
         weights /= self.scale[:, None]
         return weights, intercepts - np.vecdot(weights, self.mean[:, None])

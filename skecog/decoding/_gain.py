@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._warnings import warn
-from ._subjects import SHARED, Batch, Reader, as_one_electrode, inverse, present_only
+from ._subjects import SHARED, UNSEEN, Batch, Reader, as_one_electrode, inverse, present_only
 
 GAIN_CORRECTIONS = ("auto", "trial", "batch", None)
 
@@ -84,11 +84,12 @@ class Gain:
                 if not low - margin <= (found := np.median(np.log(sizes[rows]))) <= high + margin:
                     factors[subject] = float(np.exp(found - usual))
         if factors:
+            names = (None if s == UNSEEN else reader.roster.subjects[s] for s in factors)
+            whose = ("X" if name is None else f"subject {name!r}" for name in names)
             shown = ", ".join(f"{factor:.2g}" for factor in factors.values())
             warn(
-                f"The trials of {len(factors)} subjects in X are {shown} times as large as in fit, "
-                "and are divided by that. If this is no change of gain, fit with "
-                "gain_correction=None."
+                f"The trials of {', '.join(whose)} are {shown} times as large as in fit, and are "
+                "divided by that. If this is no change of gain, fit with gain_correction=None."
             )
         return replace(reader, gains=factors)
 

@@ -110,6 +110,9 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
     their held-out logits, which is stacking [3]_. The weighted sum of the candidates, refitted on
     all trials, is one linear model for each subject.
 
+    The class priors follow the training trials, but not an imbalance that a split may have made:
+    one that is within chance, or a difference of one stimulus between the classes.
+
     A weight may serve only to cancel noise, so `coef_` does not show where the classes differ.
     `patterns_` does [4]_.
 
@@ -256,6 +259,9 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
             if _clearly_better(fit(unscaled, probed)[1], held_out, data.y):
                 record = replace(record, scaling=unscaled)
                 models, held_out = fit(unscaled, views)
+        if self.class_weight == "balanced":  # it must undo the priors, which are not the counts
+            priors = np.exp(held_out.log_priors).mean(axis=0)
+            record = replace(record, class_weight=1 / (len(priors) * priors))
         self._record, self._models = record, models
         self._transfer = self.transfer
         self.transfer_weight_ = self._weigh_transfer(data, held_out.log_priors)
@@ -279,7 +285,8 @@ class LinearSetDecoder(BaseSetDecoder, Saveable):
         settings: State = {"n_splits": self.n_splits, "stratify": True, "random_state": seed}
         folds = inner_folds(data.design, data.y, groups=data.design.values, **settings)
         enough = np.searchsorted(np.cumsum([len(valid) for _, valid in folds]), _ENOUGH_HELD_OUT)
-        return Task(data.reader, data.y, len(record.classes), folds[: enough + 1])
+        folds = folds[: enough + 1]
+        return Task(data.reader, data.y, len(record.classes), folds, data.design.values)
 
     def _logits(self, reader: Reader) -> np.ndarray:
         log_priors, logits = self._known_logits(reader)

@@ -68,13 +68,14 @@ class Task(NamedTuple):
     y: np.ndarray
     n_classes: int
     folds: list[Split]
+    stimuli: np.ndarray
 
 
 def fit_subjects(
     known: LinearModels, task: Task, scaling: Scaling, views: tuple[str, ...], verbose: bool
 ) -> tuple[LinearModels, HeldOut]:
     """Add a model for each subject of `task` to the `known` ones."""
-    reader, y, n_classes, folds = task
+    reader, y, n_classes, folds, stimuli = task
     features, rows_of = _features(reader, scaling, views), reader.by_subject()
     candidates, temporal, outputs = {}, dict(known.temporal), []
     for view in progress("Linear models", verbose, views, unit="view"):
@@ -87,7 +88,7 @@ def fit_subjects(
     borrowed = {s: _borrow(known, reader.roster, s) for s in rows_of}
     log_priors, from_others = np.zeros((2, len(y), n_classes))
     for subject, rows in rows_of.items():
-        log_priors[rows] = expected_log_priors(np.bincount(y[rows], minlength=n_classes))
+        log_priors[rows] = expected_log_priors(class_counts(y[rows], stimuli[rows], n_classes))
         from_others[rows] = _apply(borrowed[subject], features, rows, n_classes)
     logits = np.dstack([*outputs, from_others])
     valid = np.sort(np.concatenate([np.arange(0), *(valid for _, valid in folds)]))
@@ -155,6 +156,15 @@ def stack(
     return minimise(objective, start, lower_bound=0)
 
 
+def class_counts(y: np.ndarray, stimuli: np.ndarray, n_classes: int) -> np.ndarray:
+    """Each class's trials, as if a split had not left some classes one stimulus short."""
+    counts, first = np.bincount(y, minlength=n_classes), np.unique(stimuli, return_index=True)[1]
+    n_stimuli = np.bincount(y[first], minlength=n_classes)
+    if np.ptp(n_stimuli[counts > 0]) != 1 or len(set(zip(stimuli, y, strict=True))) > len(first):
+        return counts
+    return counts / n_stimuli.clip(1) * n_stimuli[counts > 0].mean()
+
+
 def expected_log_priors(counts: np.ndarray) -> np.ndarray:
     """The log of each class's share in new trials: an imbalance counts only beyond chance.
 
@@ -202,7 +212,7 @@ def _fit_view(
 
     A subject's candidates are its own, and then those of all subjects with the same electrodes.
     """
-    reader, y, n_classes, folds = task
+    reader, y, n_classes, folds, _ = task
     names = {subject: reader.roster.electrodes[subject] for subject in reader.by_subject()}
     alike = {s: tuple(t for t in names if names[t] == names[s]) for s in names}
     groups = list(dict.fromkeys([*((s,) for s in names), *alike.values()]))

@@ -309,6 +309,9 @@ def _positions(trials: Trials, row: int) -> np.ndarray:
         if "channel" in dims:
             values = values[row] if "trial" in dims else values
             column[:] = column if np.isnan(values.astype(float)).all() else values
+    # Zeros stand for "unknown", though one contact may be the origin.
+    if (unplaced := ~positions.any(axis=1)).sum() > 1:
+        positions[unplaced] = np.nan
     return positions
 
 

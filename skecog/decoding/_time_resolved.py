@@ -67,7 +67,8 @@ def time_resolved_scores(
         Ledoit-Wolf shrinkage, which is fitted for all times and permutations at once.
     cv : int, splitter or iterable of (train, test), default=5
         An integer gives at most that many folds of whole stimuli, blocks or runs, as the trials'
-        labels require. Folds that divide the repeats of a stimulus are refused.
+        labels require. For a score other than accuracy, it gives no more than the smallest class
+        can fill. Folds that divide the repeats of a stimulus are refused.
     groups : array of shape (trial,), optional
         Stimulus ids, in place of the ``stimulus`` coordinate.
     generalize : bool, default=False
@@ -88,7 +89,8 @@ def time_resolved_scores(
         score : ([subject,] time[, test_time])
             The mean over the folds.
         chance : ([subject])
-            The score of a model that knows only the training labels.
+            The score of a model that knows only the training labels: for accuracy, the share of
+            the commonest class.
         p_value : like `score`, with permutations
             One-sided, and corrected over all times and subjects.
         mean_score, mean_p_value : (time[, test_time]), for a stack
@@ -124,6 +126,8 @@ def time_resolved_scores(
     _check_data(trials, y, estimator)
     X, groups = _without_class_ids(X, y, groups) if classify else (X, groups)
     exchange = Exchangeability.from_trials(X, y, groups=groups)
+    if classify and isinstance(cv, Integral) and scoring not in (None, "accuracy"):
+        cv = min(whole_number("cv", cv, 2), _smallest_class(X, y, exchange.units))
     folds = _make_folds(X, y, cv, groups, exchange.units, classify, random_state)
     targets = _permute(y, exchange, folds, n_permutations, random_state)
 
@@ -131,7 +135,8 @@ def time_resolved_scores(
     scores, chances = [], []
     for name, rows in subjects.items():
         own = _restrict(folds, rows, name)
-        job = _Job(_read(trials, rows), targets[:, rows], estimator, scoring, generalize)
+        usage = np.bincount(np.concatenate([train for train, _ in own]), minlength=len(rows))
+        job = _Job(_read(trials, rows), targets[:, rows], usage, estimator, scoring, generalize)
         scores.append(job.cross_validate(own, n_jobs))
         chances.append(_chance(y[rows], own, classify, scoring))
     stacked = len(subjects) > 1 or "electrode" in trials.coords
@@ -163,14 +168,25 @@ def _check_data(trials: Trials, y: np.ndarray, estimator: BaseEstimator | None) 
 def _without_class_ids(
     X: Any, y: np.ndarray, groups: ArrayLike | None
 ) -> tuple[Any, ArrayLike | None]:
-    """Drop the stimulus ids if each class is one stimulus: single trials are then the units.
+    """Drop the ids if each subject saw one stimulus of a class: single trials are then the units.
 
     If any class has several, the null must still move whole stimuli.
     """
     ids = trial_coord(X, "stimulus") if groups is None else np.asarray(groups)
-    if ids is None or ids.shape != y.shape or pd.Series(ids).groupby(y).nunique().max() > 1:
+    if ids is None or ids.shape != y.shape:
         return X, groups
+    for rows in subject_rows(trial_coord(X, "subject"), len(y)).values():
+        n_stimuli = pd.Series(ids[rows]).groupby(y[rows]).nunique()
+        if n_stimuli.max() > 1 or len(n_stimuli) == 1:
+            return X, groups
     return X.drop_vars("stimulus", errors="ignore") if isinstance(X, xr.DataArray) else X, None
+
+
+def _smallest_class(X: Any, y: np.ndarray, units: np.ndarray) -> int:
+    """The most folds that can each test every class, leaving aside those that none can test."""
+    by_subject = subject_rows(trial_coord(X, "subject"), len(y)).values()
+    sizes = np.hstack([pd.Series(units[rows]).groupby(y[rows]).nunique() for rows in by_subject])
+    return int(sizes[sizes > 1].min(initial=max(len(y), 2)))
 
 
 def _make_folds(
@@ -213,12 +229,12 @@ def _permute(
         return y[None]
     # The folds were balanced for the true labels. Labels that moved between folds would be less
     # balanced, score lower, and so make the true ones look significant.
-    tested_in = np.zeros(len(y), int)
-    for fold, (_, test) in enumerate(folds, start=1):
-        tested_in[test] = fold
+    tested_in, numbers = np.zeros(len(y), int), dict[bytes, int]()
+    for train, test in folds:  # folds that train on the same trials count as one
+        tested_in[test] = numbers.setdefault(train.tobytes(), len(numbers) + 1)
     by_unit = pd.Series(tested_in).groupby(exchange.units)
     fold_of_unit = np.where(by_unit.nunique() == 1, by_unit.first(), 0)
-    if len(folds) < len(fold_of_unit):  # leaving one unit out does not depend on the labels
+    if len(numbers) < len(fold_of_unit):  # leaving one unit out does not depend on the labels
         strata = pd.factorize(exchange.strata * (len(folds) + 1) + fold_of_unit)[0]
         exchange = Exchangeability(exchange.units, strata, exchange.notes)
     exchange.check_something_moves(y)
@@ -267,6 +283,7 @@ class _Job:
 
     values: np.ndarray
     targets: np.ndarray
+    usage: np.ndarray  # how many folds train on each trial
     estimator: BaseEstimator | None
     scoring: str | Scorer | None
     generalize: bool
@@ -319,9 +336,12 @@ class _Job:
         scores = []
         for targets in np.array_split(self.targets, min(n_chunks, len(self.targets))):
             labels = np.searchsorted(classes, targets)
-            weights, intercepts = models.fit(
-                labels[:, task.train], len(classes), self.scoring == "balanced_accuracy"
-            )
+            # A class that is short in one training set is in surplus in its test set, so the
+            # priors come from all of them together.
+            priors = np.array([np.bincount(row, self.usage, len(classes)) for row in labels])
+            if self.scoring == "balanced_accuracy":
+                priors[:] = 1
+            weights, intercepts = models.fit(labels[:, task.train], len(classes), priors)
             if self.generalize:
                 decisions = weights.reshape(-1, n_features) @ test.reshape(-1, n_features).T
             else:
@@ -383,6 +403,10 @@ def _chance(
 ) -> float:
     dummy = DummyClassifier() if classify else DummyRegressor()
     scorer, X = check_scoring(dummy, scoring), np.zeros((len(y), 1))
+    if classify:  # the commonest class of one training set tends to be the rarest in its test set
+        trained = np.concatenate([train for train, _ in folds])
+        dummy.fit(X[trained], y[trained])
+        return float(np.mean([scorer(dummy, X[test], y[test]) for _, test in folds]))
     return float(np.mean([scorer(dummy.fit(X[a], y[a]), X[b], y[b]) for a, b in folds]))
 
 

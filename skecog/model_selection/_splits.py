@@ -85,6 +85,15 @@ class StimulusKFold(_KFold):
     --------
     RunKFold : For slow drift, or where each class is one stimulus.
 
+    Notes
+    -----
+    If a fold tests most the classes that it trained on least, any classifier scores too low, and
+    with few stimuli far below chance. So each class is dealt on its own, from the first fold on:
+    classes of seven stimuli each give 2, 2, 1, 1 and 1 to five folds. Classes of three can fill
+    only three such folds. To make five, two of them are tested in halves, and neither half is
+    trained on while the other is tested. Rare classes, which together hold under a quarter of the
+    stimuli, do not cause such halving.
+
     Examples
     --------
     >>> import numpy as np
@@ -133,12 +142,13 @@ class StimulusKFold(_KFold):
             few, as ``learning_curve`` takes them, come from every subject.
         """
         rng = check_random_state(self.random_state) if self.shuffle else None
-        folds = _deal_stimuli(X, y, groups, [1.0] * self.n_splits, self.stratify, rng)
+        stimuli, parts = _deal_stimuli(X, y, groups, [1.0] * self.n_splits, self.stratify, rng, 2)
+        folds, train = _halve_parts(parts, stimuli, self.n_splits)
         kinds = find_subjects(X, y)
         if kinds.any() and self.stratify and (classes := find_classes(y, len(folds))) is not None:
             kinds = cross(kinds, classes)
         for fold in range(self.n_splits):
-            yield _interleave(np.flatnonzero(folds != fold), kinds), np.flatnonzero(folds == fold)
+            yield _interleave(np.flatnonzero(train[fold]), kinds), np.flatnonzero(folds == fold)
 
 
 class RunKFold(_KFold):
@@ -147,7 +157,8 @@ class RunKFold(_KFold):
     Slow drift makes neighbouring trials alike, and shuffled folds let a model use that.
     Each subject is divided separately, so every fold tests every subject. Runs come from
     `groups`, or from the ``run`` coordinate of `X` or `y`. A subject with no runs, or with one,
-    is cut into stretches in the order of ``onset``, or else of the rows.
+    is cut into stretches in the order of ``onset``, or else of the rows. Where each run shows a
+    single class, the classes lose equal shares of their runs to a fold, as in `StimulusKFold`.
 
     Repeats of a stimulus may fall on both sides: the score is for new trials of known stimuli.
     skecog's own estimators give such a score only once the ``stimulus`` coordinate is dropped.
@@ -187,7 +198,7 @@ class RunKFold(_KFold):
         X : array-like, DataArray or Epochs of shape (n_trials, ...)
             Trials, images or features.
         y : array-like or DataArray of shape (n_trials, ...), optional
-            Targets; only their coordinates are read.
+            Targets. Class labels are balanced if each run has only one.
         groups : array-like of shape (n_trials,), optional
             Run ids, in place of the ``run`` coordinate.
 
@@ -200,12 +211,14 @@ class RunKFold(_KFold):
         X, y = unwrap(X), unwrap(y)
         subjects, runs = find_subjects(X, y), find_codes("run", X, y, groups)
         onsets = find_coord("onset", X, y)
+        classes = None if runs is None else find_classes(y, len(subjects))
         tested_in = np.empty(len(subjects), dtype=int)
         train = np.ones((self.n_splits, len(subjects)), dtype=bool)
         for subject in range(subjects.max() + 1):
             rows = np.flatnonzero(subjects == subject)
             if runs is not None and np.ptp(runs[rows]):
-                tested_in[rows] = self._whole_runs(runs[rows])
+                own = None if classes is None else classes[rows]
+                tested_in[rows], train[:, rows] = self._whole_runs(runs[rows], own)
                 continue
             if onsets is not None:
                 rows = rows[np.argsort(onsets[rows], kind="stable")]
@@ -221,7 +234,8 @@ class RunKFold(_KFold):
         for fold in range(self.n_splits):
             yield _interleave(np.flatnonzero(train[fold]), subjects), np.flatnonzero(test[fold])
 
-    def _whole_runs(self, runs: np.ndarray) -> np.ndarray:
+    def _whole_runs(self, runs: np.ndarray, classes: np.ndarray | None) -> Split:
+        """The fold that tests each trial, and a mask (fold, trial) of the training trials."""
         names, runs = np.unique(runs, return_inverse=True)
         if (n_runs := len(names)) < self.n_splits:
             raise ValueError(
@@ -229,7 +243,12 @@ class RunKFold(_KFold):
                 f"Pass n_splits={n_runs}."
             )
         # Neighbouring runs share a fold, since drift carries over from one to the next.
-        return self._stretches(n_runs)[runs]
+        parts = self._stretches(n_runs)
+        if classes is not None and is_constant(classes, runs):
+            shown = classes[first_trials(runs)]
+            if (sizes := np.bincount(shown)[shown]).min() > 1:
+                parts = ranks_within(shown) * min(self.n_splits, _usual_size(shown)) // sizes
+        return _halve_parts(parts[runs], runs, self.n_splits)
 
     def _stretches(self, n: int) -> np.ndarray:
         if n < self.n_splits:
@@ -261,7 +280,8 @@ def stimulus_split(
     groups : array-like of shape (n_trials,), optional
         Stimulus ids, in place of the ``stimulus`` coordinate of `X` or `y`.
     sizes : sequence of float, default=(0.6, 0.2, 0.2)
-        Each part's share of the stimuli. They add up to 1.
+        Each part's share of the stimuli. They add up to 1. If every class has enough stimuli to
+        be in every part, the shares are rounded to whole stimuli of each class.
     stratify : bool, default=True
         Balance `y` where it holds one name or whole number per trial.
     random_state : int, RandomState or None, default=None
@@ -286,7 +306,8 @@ def stimulus_split(
             f"sizes={sizes!r} cannot be used. Pass two or more positive shares that add up to 1, "
             "such as (0.6, 0.2, 0.2)."
         )
-    parts = _deal_stimuli(X, y, groups, sizes, stratify, check_random_state(random_state))
+    rng = check_random_state(random_state)
+    parts = _deal_stimuli(X, y, groups, sizes, stratify, rng, len(sizes))[1]
     return tuple(np.flatnonzero(parts == part) for part in range(len(sizes)))
 
 
@@ -341,6 +362,9 @@ def inner_folds(
     2. Whole runs, if there are three or more, less the trials of stimuli that are trained on.
        At least half of the held-out trials must remain.
     3. Whole stimuli.
+
+    With `stratify`, each class is dealt on its own, as in `StimulusKFold`, and classes of three
+    stimuli give three folds. A subject's only stimulus of a class is never held out.
 
     Examples
     --------
@@ -422,14 +446,17 @@ def _inner_splits(
 
     parts, units = np.empty(n, dtype=int), np.empty(n, dtype=int)
     cohorts = link(subjects, stimuli)  # subjects who saw the same stimuli
+    by_class = len(set(shares)) == 1  # rounding in each class would distort a small fraction
     for cohort in range(cohorts.max() + 1):
         rows = np.flatnonzero(cohorts == cohort)
+        if np.ptp(classes[rows]) and one_stimulus_per_class(classes[rows], stimuli[rows]):
+            stimuli[rows] = n + rows
         shown = pd.factorize(stimuli[rows])[0]
         own_runs = None if run_codes is None else run_codes[rows]
         for candidate in _inner_units(shown, own_runs, subjects[rows]):
             # The commonest class of a mixed run says nothing, and would unbalance the subjects.
             balanced = classes[rows] if is_constant(classes[rows], candidate) else None
-            parts[rows] = _deal(candidate, shares, balanced, subjects[rows], rng)
+            parts[rows] = _deal(candidate, shares, balanced, subjects[rows], rng, by_class)
             units[rows] = cohort * n + candidate
             in_one_part = np.bincount(pair_counts(shown, parts[rows])[0])[shown] == 1
             # Of two parts, validation_split holds out only the second.
@@ -437,12 +464,14 @@ def _inner_splits(
             if len(validated) and validated.mean() >= (1 if complete else 0.5):
                 break
 
-    splits = []
+    # A subject's decoder may be its own, so it must learn each class that it is to tell apart.
+    has_several = np.bincount(pair_counts(subjects, classes)[0])[subjects] > 1
+    kinds, splits = cross(np.where(has_several, subjects + 1, 0), classes), []
     for part in range(len(shares)):
         held = parts == part
         # Give back one unit of any class that would otherwise never be learned.
-        for lost in np.flatnonzero(np.bincount(classes, ~held) == 0):
-            held &= units != units[classes == lost][0]
+        for lost in np.flatnonzero(np.bincount(kinds, ~held) == 0):
+            held &= units != units[kinds == lost][0]
         valid = held & ~np.isin(stimuli, stimuli[~held])
         splits.append((np.flatnonzero(~held), np.flatnonzero(valid)))
     return splits
@@ -467,7 +496,9 @@ def _deal_stimuli(
     shares: Sequence[float],
     stratify: bool,
     rng: np.random.RandomState | None,
-) -> np.ndarray:
+    fewest: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each trial's stimulus and part. Classes are dealt apart if all have `fewest` stimuli."""
     X, y = unwrap(X), unwrap(y)
     stimuli = find_codes("stimulus", X, y, groups)
     if stimuli is None:
@@ -490,7 +521,19 @@ def _deal_stimuli(
             f"{stimuli.max() + 1} stimuli cannot fill {len(shares)} parts. "
             "Lower n_splits (or the number of sizes), or use RunKFold."
         )
-    return _deal(stimuli, shares, classes, find_subjects(X, y), rng)
+    subjects = find_subjects(X, y)
+    cohorts = link(subjects, stimuli)  # subjects who saw the same stimuli
+    if (
+        classes is None
+        or not is_constant(classes, stimuli)
+        or np.bincount(cross(cohorts, classes)[first_trials(stimuli)]).min() < fewest
+    ):
+        return stimuli, _deal(stimuli, shares, classes, subjects, rng, by_class=False)
+    parts = np.empty_like(stimuli)
+    for rows in (cohorts == cohort for cohort in range(cohorts.max() + 1)):
+        shown = np.unique(stimuli[rows], return_inverse=True)[1]
+        parts[rows] = _deal(shown, shares, classes[rows], subjects[rows], rng, by_class=True)
+    return stimuli, parts
 
 
 def _check_classes(labels: np.ndarray, classes: np.ndarray, stimuli: np.ndarray) -> None:
@@ -511,11 +554,15 @@ def _deal(
     classes: np.ndarray | None,
     subjects: np.ndarray,
     rng: np.random.RandomState | None,
+    by_class: bool,
 ) -> np.ndarray:
-    """Return each trial's part. Every part gets a unit, if there are enough.
+    """Return each trial's part.
 
     Units are sorted by class, subjects and size and then dealt in turn, like cards, so that each
-    kind is spread over the parts.
+    kind is spread over the parts, and every part gets a unit if there are enough.
+
+    With `by_class`, the deal starts again for each class, so that classes of one size are divided
+    alike. It then uses no more parts than the classes can fill, rare ones apart.
     """
     sizes = np.bincount(units)
     n = len(sizes)
@@ -528,9 +575,36 @@ def _deal(
     if classes is not None:
         unit, label, trials = pair_counts(units, classes)
         keys.append(label[np.lexsort([-trials, unit])][first_trials(unit)])  # the commonest class
-    parts = np.empty(n, dtype=int)
-    parts[np.lexsort(keys)] = _turns(n, np.asarray(shares) / sum(shares))
+    order, parts = np.lexsort(keys), np.empty(n, dtype=int)
+    by_class = by_class and classes is not None and _usual_size(keys[-1]) > 1
+    used = np.asarray(shares[: _usual_size(keys[-1])] if by_class else shares) / sum(shares)
+    parts[order] = _turns(n, used)
+    if by_class:
+        for own in np.split(order, first_trials(keys[-1][order])[1:]):
+            if len(own) >= len(used):
+                parts[own] = _turns(len(own), used)
     return parts[units]
+
+
+def _usual_size(classes: np.ndarray) -> int:
+    """The size of the smallest class, leaving aside under a quarter of the units as rare."""
+    return int(np.sort(np.bincount(classes)[classes])[len(classes) // 4])
+
+
+def _halve_parts(parts: np.ndarray, units: np.ndarray, n_folds: int) -> Split:
+    """The fold that tests each trial, and a mask (fold, trial) of the training trials.
+
+    Where there are too few parts, the largest are tested in halves. A fold trains on none of its
+    part, which keeps the classes' shares in training.
+    """
+    folds, held_out, first = parts.copy(), list(range(parts.max() + 1)), first_trials(units)
+    while len(held_out) < n_folds:
+        largest = np.bincount(folds[first]).argmax()
+        # Rolled, so that it is not always the same class which gets the smaller half.
+        half = np.roll(np.flatnonzero(folds[first] == largest), len(held_out))[1::2]
+        folds[np.isin(units, half)] = len(held_out)
+        held_out.append(held_out[largest])
+    return folds, parts != np.array(held_out)[:, None]
 
 
 def _turns(n: int, shares: np.ndarray) -> np.ndarray:

@@ -167,6 +167,36 @@ def test_where_the_size_tells_the_class_a_gain_is_found_from_all_trials(kind):
         model.predict(1000 * X)
 
 
+def test_the_subject_whose_gain_changed_is_named():
+    X, y = stack()
+    model = decoder(gain_correction="batch").fit(X, y)
+    with pytest.warns(UserWarning, match="trials of subject 'B' are 2 times as large"):
+        model.predict(X * np.repeat([1, 2], 90)[:, None, None])
+
+
+def test_noise_scores_at_chance_with_three_images_in_each_class():
+    ids = np.tile(np.arange(21), 20)
+    X = se.as_trials(np.random.default_rng(0).normal(size=(420, 5)), stimulus=ids)
+    accuracy = cross_val_score(decoder(), X, ids % 7, cv=se.StimulusKFold(5)).mean()
+    assert accuracy == pytest.approx(1 / 7, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "class_weight", "expected"),
+    [
+        ([2, 3], None, 0.5),
+        ([2, 3], "balanced", 0.5),
+        ([2, 8], None, 0.2),
+        ([2, 8], "balanced", 0.5),
+    ],
+)
+def test_the_priors_ignore_a_difference_of_one_image(sizes, class_weight, expected):
+    ids = np.tile(np.arange(sum(sizes)), 100)
+    X = se.as_trials(np.random.default_rng(0).normal(size=(len(ids), 2)), stimulus=ids)
+    model = decoder(class_weight=class_weight).fit(X, ids >= sizes[0])
+    assert model.predict_proba(X)[:, 0].mean() == pytest.approx(expected, abs=0.02)
+
+
 def test_a_channel_that_was_bad_in_fit_is_never_read():
     X = subject(4, 0, strength=0.2).assign_coords(bad=("channel", np.arange(4) == 1))
     model, spoiled = decoder().fit(X, X.label), X.drop_vars("bad").copy()
@@ -237,6 +267,13 @@ def test_positions_outrank_names():
     assert decoder(transfer="names").fit(known, known.label).score(new, new.label) < 0.7
     with pytest.raises(ValueError, match="none of their electrodes"):
         model.predict(alike(2, "B", x=x + 50, y=y))
+
+
+@pytest.mark.filterwarnings("ignore:.*electrodes match")
+def test_positions_that_are_all_zero_are_unknown():
+    zeros = dict.fromkeys("xyz", ("channel", np.zeros(4)))
+    known, new = (alike(seed, name).assign_coords(zeros) for seed, name in enumerate("AB", 1))
+    assert decoder().fit(known, known.label).score(new[:, ::-1], new.label) > 0.9
 
 
 def test_names_that_meant_nothing_among_the_known_subjects_are_not_trusted():

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 import skecog as se
 from skecog.decoding._discriminant import Discriminants
@@ -151,3 +151,56 @@ def test_what_cannot_be_decoded_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             se.time_resolved_scores(data, target)
+
+
+def noise(sizes, seed=0):
+    """Classes with these numbers of images, each of which is shown 20 times."""
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    ids = np.tile(np.arange(len(labels)), 20)
+    values = np.random.default_rng(seed).normal(size=(len(ids), 5, 40))
+    return se.as_trials(values, sfreq=10, tmin=0, stimulus=ids), labels[ids]
+
+
+@pytest.mark.parametrize("sizes", [[3] * 7, [8] * 6, [3, 3], [6, 6]], ids=str)
+def test_noise_scores_at_chance_with_few_images_in_each_class(sizes):
+    result = se.time_resolved_scores(*noise(sizes))
+    assert result.chance == pytest.approx(1 / len(sizes))
+    assert result.score.mean() == pytest.approx(1 / len(sizes), abs=0.02)
+
+
+def test_chance_is_the_share_of_the_commonest_class():
+    result = se.time_resolved_scores(*noise([3, 27]))
+    assert result.chance == pytest.approx(0.9, abs=0.01)
+    assert result.score.mean() == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize("scoring", ["balanced_accuracy", "roc_auc"])
+def test_every_fold_tests_a_rare_class_if_the_score_needs_it(scoring):
+    result = se.time_resolved_scores(*noise([2, 12]), scoring=scoring)
+    assert result.chance == pytest.approx(0.5)
+    assert result.score.mean() == pytest.approx(0.5, abs=0.03)
+
+
+def test_the_priors_do_not_follow_the_imbalance_of_given_folds():
+    X, y = noise([3] * 7)
+    result = se.time_resolved_scores(X, y, cv=GroupKFold(5), groups=X.stimulus.values)
+    assert result.chance == pytest.approx(1 / 7, abs=0.02)
+    assert result.score.mean() == pytest.approx(1 / 7, abs=0.03)
+
+
+def test_more_folds_than_images_in_a_class_give_a_valid_test():
+    X, y = noise([3] * 7)
+    X[:, 0, 5] += y
+    result = se.time_resolved_scores(X, y, cv=se.StimulusKFold(21), n_permutations=99)
+    assert np.flatnonzero(result.p_value <= 0.01).tolist() == [5]
+    assert np.median(result.score) == pytest.approx(1 / 7, abs=0.02)
+
+
+def test_subjects_who_each_saw_their_own_image_of_a_class():
+    (a, y), (b, _) = noise([1, 1]), noise([1, 1], seed=1)
+    X, y = se.stack_subjects({"A": a, "B": b.assign_coords(stimulus=b.stimulus + 2)}), np.r_[y, y]
+    X[:, :, 5] += 9 * y[:, None]
+    result = se.time_resolved_scores(X, y, n_permutations=99)
+    assert np.flatnonzero(result.mean_p_value <= 0.01).tolist() == [5]
+    assert result.score[:, 5].min() > 0.95
+    assert_allclose(result.chance, 0.5)

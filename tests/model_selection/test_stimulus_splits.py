@@ -5,9 +5,11 @@ import pytest
 import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import Ridge
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import (
     GridSearchCV,
+    cross_val_predict,
     cross_val_score,
     learning_curve,
     permutation_test_score,
@@ -16,7 +18,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from skecog import RunKFold, StimulusKFold, as_trials, stimulus_split
+from skecog import (
+    RunKFold,
+    StimulusKFold,
+    as_trials,
+    stimulus_permutation_test_score,
+    stimulus_split,
+)
+from skecog.model_selection import inner_folds
 
 
 def labelled(n, **coords):
@@ -129,3 +138,68 @@ def test_learning_curves_take_trials_of_every_subject(cv):
     X = as_trials(subject[:, None], stimulus=np.arange(160), subject=subject)
     options = {"cv": cv, "train_sizes": [8, 40], "scoring": lambda _, X, y: len(np.unique(X))}
     assert (learning_curve(Ridge(), X, np.arange(160) / 7, **options)[1] == 3).all()
+
+
+@given(st.integers(2, 7), st.integers(2, 9), st.integers(2, 12), st.booleans())
+def test_classes_of_one_size_stay_equal_in_training(n_classes, n_images, n_splits, shuffle):
+    ids = np.tile(np.arange(n_classes * n_images), 2)
+    X, y, n_splits = labelled(len(ids), stimulus=ids), ids % n_classes, min(n_splits, len(ids) // 2)
+    outer = list(StimulusKFold(n_splits, shuffle=shuffle).split(X, y))
+    inner = inner_folds(X, y, n_splits=n_splits, stratify=True)
+    assert (len(outer), len(inner)) == (n_splits, min(n_splits, n_images))
+    for folds in outer, inner:
+        assert sorted(np.concatenate([test for _, test in folds])) == list(range(len(ids)))
+    for train, test in *outer, *inner, stimulus_split(X, y, sizes=(0.8, 0.2), random_state=0):
+        assert len(test)
+        assert not set(ids[train]) & set(ids[test])
+        assert np.ptp(np.bincount(y[train], minlength=n_classes)) == 0
+
+
+@given(st.lists(st.integers(2, 12), min_size=2, max_size=6), st.integers(2, 4))
+def test_classes_of_any_sizes_fill_every_fold(sizes, n_splits):
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    folds = list(StimulusKFold(n_splits).split(y, y, np.arange(len(y))))
+    assert sorted(np.concatenate([test for _, test in folds])) == list(range(len(y)))
+    assert all(len(test) and len(set(y[train])) == len(sizes) for train, test in folds)
+
+
+def test_a_rare_class_takes_no_training_trials_from_the_others():
+    y = np.repeat([0, 1], [2, 50])
+    for train, test in StimulusKFold(5).split(y, y, np.arange(52)):
+        assert (y[train].sum(), len(train) + len(test)) == (40, 52)
+
+
+def test_subjects_with_images_of_their_own_each_keep_equal_classes():
+    ids, subject = np.arange(21 + 140), np.repeat(["a", "b"], [21, 140])
+    y = ids % 7
+    for train, _ in StimulusKFold(5).split(labelled(161, stimulus=ids, subject=subject), y):
+        assert not np.ptp(pd.crosstab(subject[train], y[train]).values, axis=1).any()
+
+
+def test_noise_scores_at_chance_with_three_images_in_each_class():
+    ids = np.tile(np.arange(21), 20)
+    X, y = np.random.default_rng(0).normal(size=(420, 5)), ids % 7
+    score, null, _ = stimulus_permutation_test_score(
+        LogisticRegression(), X, y, groups=ids, n_permutations=9
+    )
+    assert score == pytest.approx(1 / 7, abs=0.05)
+    assert null.mean() == pytest.approx(1 / 7, abs=0.02)
+
+
+@pytest.mark.parametrize("order", ["ababab", "aaabbb", "abcabcabc", "abbaabbaabba"])
+def test_runs_of_one_class_each_are_held_out_evenly(order):
+    run = np.repeat(np.arange(len(order)), 4)
+    X, y = labelled(len(run), run=run), np.array(list(order))[run]
+    for train, test in RunKFold(5).split(X, y):
+        assert not set(run[train]) & set(run[test])
+        assert np.ptp([np.sum(y[train] == label) for label in order]) == 0
+    predicted = cross_val_predict(DummyClassifier(), X, y, cv=RunKFold(5))
+    assert (predicted == y).mean() == 1 / len(set(order))
+
+
+def test_a_subjects_only_image_of_a_class_is_never_held_out():
+    y, subject = np.tile([0, 1, 1, 2, 2], 2), np.repeat(["a", "b"], 5)
+    for train, _ in inner_folds(
+        labelled(10, stimulus=np.arange(10), subject=subject), y, stratify=True
+    ):
+        assert {0, 5} <= set(train)
