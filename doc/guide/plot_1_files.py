@@ -81,9 +81,9 @@ print(trials.coords)
 #
 # Trials that are already cut
 # ---------------------------
-# :func:`~skecog.as_trials` labels an array of shape (trial, channel, time), or an ``mne.Epochs``.
-# Any further keyword labels the trials, as ``label`` does here. Labels of the channels, such as
-# their regions, are added afterwards::
+# :func:`~skecog.as_trials` labels an array of shape (trial, channel, time), or MNE's ``Epochs`` or
+# ``EpochsTFR``. Any further keyword labels the trials, as ``label`` does here. Labels of the
+# channels, such as their regions, are added afterwards::
 #
 #     trials = se.as_trials(array, sfreq=500, tmin=-0.5, channels=names, stimulus=ids, label=kinds)
 #     trials = trials.assign_coords(region=("channel", regions))

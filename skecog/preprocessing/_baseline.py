@@ -287,5 +287,6 @@ def _refuse_negative(amplitudes: np.ndarray) -> None:
     if (amplitudes < 0).any():
         raise ValueError(
             "Negative values in data passed to BaselineDB, which takes amplitudes. Put "
-            "MorletAmplitude before it, or use BaselineZScore for voltages."
+            "MorletAmplitude before it, or use BaselineZScore for voltages. Values that are "
+            "relative to a baseline already need neither."
         )

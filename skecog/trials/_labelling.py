@@ -34,6 +34,7 @@ def as_trials(
     y: ArrayLike | None = None,
     z: ArrayLike | None = None,
     line_freq: float | None = None,
+    tfr_units: str | None = None,
     stimulus: ArrayLike | None = None,
     subject: ArrayLike | None = None,
     run: ArrayLike | None = None,
@@ -44,12 +45,12 @@ def as_trials(
 
     Parameters
     ----------
-    data : array, DataArray or mne.Epochs
+    data : array, DataArray, or MNE's Epochs, EpochsTFR or EpochsSpectrum
         Of shape (trial, channel, time) or (trial, channel, freq, time). With `freqs` and no
         `sfreq`, a 3-D array holds spectra, (trial, channel, freq). A 2-D array is (trial, time)
         if `sfreq` is given, and (trial, channel) otherwise. An array, memory map or Dask array
-        is not copied. Epochs bring their names, types, bads, positions, line frequency and
-        metadata, which the arguments below replace.
+        is not copied. MNE's objects bring their names, types, bads, positions, line frequency and
+        metadata, which the arguments below replace. Their power becomes amplitude.
     sfreq : float, optional
         Sampling rate in hertz. An array with a time axis needs it.
     tmin : float, optional
@@ -69,6 +70,10 @@ def as_trials(
         Electrode positions in any one unit; NaN where unknown.
     line_freq : float, optional
         Mains frequency in hertz.
+    tfr_units : str, optional
+        What an EpochsTFR or EpochsSpectrum holds, where MNE does not record it: ``"power"``,
+        ``"amplitude"``, ``"dB"``, or the mode in which ``apply_baseline`` was applied to its
+        power, such as ``"logratio"``. Ratios and their logarithms become decibels of amplitude.
     stimulus : array of shape (trial,), optional
         Equal ids mark repeats of one image, which skecog's splits keep together.
     subject, run : scalar or array of shape (trial,), optional
@@ -76,7 +81,8 @@ def as_trials(
     onset : array of shape (trial,), optional
         Stimulus onset within the run, in seconds.
     **columns : array of shape (trial,)
-        Any other label of the trials, such as their class.
+        Any other label of the trials, such as their class. Label the channels afterwards, as in
+        ``.assign_coords(region=("channel", regions))``.
 
     Returns
     -------
@@ -91,7 +97,7 @@ def as_trials(
     """
     for name in columns.keys() & _MISSPELLED:
         raise ValueError(f"as_trials has no parameter {name}. Pass {_MISSPELLED[name]}=...")
-    trials = unwrap(data, find_triggers=False)
+    trials = unwrap(data, find_triggers=False, tfr_units=tfr_units)
     if not isinstance(trials, xr.DataArray):
         timed = sfreq is not None or tmin is not None
         trials = _name_axes(trials, timed, spectral=freqs is not None and not timed)
@@ -184,8 +190,11 @@ def _one_each(name: str, given: ArrayLike | None, dim: str, trials: xr.DataArray
     if values.ndim == 0:
         return np.full(size, values)
     if values.shape != (size,):
+        remedy = ""
+        if dim == "trial" and values.shape == (trials.sizes.get("channel"),):
+            remedy = f' To label the channels, add .assign_coords({name}=("channel", values)).'
         raise ValueError(
             f"{name} has the shape {values.shape}, but the data {dict(trials.sizes)} need one "
-            f"value for each of {size} along {dim}."
+            f"value for each of {size} along {dim}.{remedy}"
         )
     return values

@@ -1,6 +1,5 @@
 """The one intake that every estimator uses: values, labels, and checks on both."""
 
-import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from .._parameters import one_of
-from ._epochs import from_epochs
+from ._epochs import epochs_axes, from_epochs
 from ._kinds import channel_kinds
 from ._layout import AXES, Coords, Layout, take_coords
 from ._names import match_names
@@ -159,18 +158,19 @@ def column_names(X: Any) -> list[str] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def is_epochs(data: Any) -> bool:
-    """Whether `data` is an Epochs, or the list of them that scikit-learn's splitters make."""
-    mne = sys.modules.get("mne")
-    first = data[0] if isinstance(data, list) and data else data
-    return mne is not None and isinstance(first, mne.BaseEpochs)
-
-
-def unwrap(X: Any, *, find_triggers: bool = True) -> Any:
-    """Turn Epochs or a DataArray into a DataArray in the usual axis order; pass the rest on."""
-    if is_epochs(X):
-        values, layout, coords = from_epochs(X, find_triggers=find_triggers)
+def unwrap(X: Any, *, find_triggers: bool = True, tfr_units: str | None = None) -> Any:
+    """Make MNE's trials or a DataArray a DataArray in the usual axis order; pass the rest on."""
+    axes = epochs_axes(X)
+    if tfr_units is not None and "freq" not in axes:
+        raise ValueError(
+            f"tfr_units={tfr_units!r} is for MNE's EpochsTFR and EpochsSpectrum. Leave it out, "
+            "and pass an array of power as its square root."
+        )
+    if axes:
+        values, layout, coords = from_epochs(X, find_triggers=find_triggers, tfr_units=tfr_units)
         return layout.wrap(values, coords)
+    if np.ma.isMaskedArray(X) and X.dtype.kind in "fiu" and X.mask.any():  # asarray would unmask it
+        return np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     if not isinstance(X, xr.DataArray) or X.ndim == 0:
         return X
     if "trial" not in X.dims:
