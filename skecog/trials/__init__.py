@@ -18,7 +18,7 @@ from ._read import (
     trial_coord,
     unwrap,
 )
-from ._stack import stack_subjects
+from ._stack import find_respelled, stack_subjects
 
 __all__ = [
     "INTRACRANIAL",
@@ -39,6 +39,7 @@ __all__ = [
     "check_unit",
     "column_names",
     "find_absent",
+    "find_respelled",
     "lead_key",
     "match_channels",
     "match_names",

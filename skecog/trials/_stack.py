@@ -1,15 +1,17 @@
 """Put subjects with different electrodes into one array."""
 
-import itertools
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._stimulus_names import lenient_names
+from .._stimulus_names import lenient_names, plain_name
+from .._warnings import warn
 from ._layout import AXES
 from ._read import Trials, read_trials
 
@@ -80,6 +82,12 @@ def _check_alike(name: Any, part: Trials, first_name: Any, first: Trials) -> Non
             f"{theirs.describe('channel')}. Make their times and frequencies agree first, with "
             "Resample and Crop."
         )
+    units = ours.attrs.get("units"), theirs.attrs.get("units")
+    if all(units) and units[0] != units[1]:
+        warn(
+            f"Subject {name!r} has the units {units[0]!r}, but {first_name!r} has {units[1]!r}. "
+            "Prepare both in the same way before you compare or pool them."
+        )
 
 
 def _trial_coords(parts: Mapping[Any, Trials]) -> dict[str, Any]:
@@ -105,26 +113,51 @@ def _trial_coords(parts: Mapping[Any, Trials]) -> dict[str, Any]:
             f"{ {name: words[kind] for name, kind in kinds.items()} }. Set them with as_trials."
         )
     if not any(kinds.values()) and None not in kinds.values():
-        _check_spellings({name: set(table["stimulus"].dropna()) for name, table in tables.items()})
+        _check_spellings({name: table["stimulus"].dropna() for name, table in tables.items()})
     if any("run" in table for table in tables.values()):
         # A subject without runs is one run, named like the others' so that they sort together.
         run = next(table["run"].iloc[0] for table in tables.values() if "run" in table)
         tables = {name: t if "run" in t else t.assign(run=run) for name, t in tables.items()}
     joined = pd.concat(tables.values()).drop(columns="trial", errors="ignore")
-    return {str(key): (("trial",), column.to_numpy()) for key, column in joined.items()}
+    return {str(key): (("trial",), _with_one_type(column)) for key, column in joined.items()}
 
 
-def _check_spellings(ids: Mapping[Any, set[Any]]) -> None:
-    """Refuse one file named in two ways, which a split would take for two images."""
-    for (name, own), (other_name, other) in itertools.permutations(ids.items(), 2):
-        theirs = {lenient_names(stimulus)[0]: stimulus for stimulus in other - own}
-        for stimulus in own - other:
-            if twin := next(filter(None, map(theirs.get, lenient_names(stimulus))), None):
-                raise ValueError(
-                    f"Subject {name!r} has the stimulus {stimulus!r} and {other_name!r} has "
-                    f"{twin!r}. If they are one image, give them one id with as_trials(X, "
-                    "stimulus=...), or it will leak across splits; if not, name them apart."
-                )
+def _with_one_type(column: pd.Series) -> np.ndarray:
+    """Make numbers text where other subjects have text, since 1 would never equal "1"."""
+    if column.dtype == object and any(isinstance(cell, str) for cell in column):
+        column = column.map(lambda c: plain_name(c) if isinstance(c, Real) else c, "ignore")
+    return column.to_numpy()
+
+
+def _check_spellings(ids: Mapping[Any, Iterable[Any]]) -> None:
+    if found := find_respelled(ids):
+        raise ValueError(
+            "Subject {!r} has the stimulus {!r} and {!r} has {!r}. If they are one image, give "
+            "them one id with as_trials(X, stimulus=...), or it will leak across splits; if not, "
+            "name them apart.".format(*found)
+        )
+
+
+def find_respelled(ids: Mapping[Any, Iterable[Any]]) -> tuple[Any, Any, Any, Any] | None:
+    """One file that two subjects or runs name in two ways, which a split would take for two.
+
+    >>> find_respelled({"A": ["007.png", "cat"], "B": ["7", "cat"]})
+    ('A', '007.png', 'B', '7')
+    """
+    owners: dict[Any, list[Any]] = defaultdict(list)
+    for owner, stimuli in ids.items():
+        for stimulus in dict.fromkeys(stimuli):
+            owners[stimulus].append(owner)
+    names, spelled = {stimulus: lenient_names(stimulus) for stimulus in owners}, defaultdict(list)
+    for stimulus in owners:
+        spelled[names[stimulus][0]].append(stimulus)
+    for stimulus, own in owners.items():
+        for twin in (twin for name in names[stimulus] for twin in spelled[name]):
+            # Whoever has both spellings tells them apart.
+            ours, theirs = set(own) - set(owners[twin]), set(owners[twin]) - set(own)
+            if ours and theirs:
+                return min(ours, key=str), stimulus, min(theirs, key=str), twin
+    return None
 
 
 def _electrode_coords(parts: list[Trials], width: int) -> dict[str, Any]:
@@ -134,6 +167,8 @@ def _electrode_coords(parts: list[Trials], width: int) -> dict[str, Any]:
         for name, (dims, labels) in part.layout.coords.items()
         if dims == ("channel",)
     }
+    if "bad" in padding:  # it may be 0 and 1, and NaN would count as bad
+        padding["bad"] = False
     coords = {}
     for name, fill in (padding | {"channel": ""}).items():
         table = np.full((len(parts), width), fill, object if fill == "" else type(fill))

@@ -60,6 +60,8 @@ def test_two_axes_are_time_with_a_rate_and_channels_without():
         ({"channels": ["a", "a"]}, "repeats the names"),
         ({"channels": ["a", "b"], "bad": ["c"]}, "not channels"),
         ({"freqs": [1, 2]}, "freq axis"),
+        ({"region": ["V1", "V2"]}, r'assign_coords\(region=\("channel", values\)\)'),
+        ({"tfr_units": "power"}, "is for MNE's EpochsTFR"),
     ],
 )
 def test_bad_labels_are_named(arguments, message):
@@ -89,6 +91,26 @@ def test_a_channel_that_is_bad_in_any_of_a_list_of_epochs_is_bad(epochs):
     later = epochs.copy()
     later.info["bads"] = ["A1"]
     assert se.as_trials([epochs, later]).bad.values.tolist() == [True, True, False]
+
+
+def test_a_trigger_in_any_of_a_list_of_epochs_is_one_in_all(epochs):
+    later = epochs.copy().set_channel_types({"A2": "stim"}, on_unit_change="ignore")
+    assert se.as_trials([epochs, later]).channel_type.values.tolist() == ["ecog", "stim", "ecg"]
+
+
+def test_masked_values_are_absent():
+    counts = np.ma.masked_greater([[1, 2], [99, 4]], 50)
+    assert se.average_repeats(counts, [0, 0]).tolist() == [[1, 3]]
+    assert_array_equal(se.as_trials(counts), [[1, 2], [np.nan, 4]])
+
+
+def test_epochs_without_metadata_do_not_take_the_labels_of_the_others(epochs):
+    later = epochs.copy()
+    later.metadata = None
+    trials = se.as_trials([epochs, later])
+    assert trials.stimulus.values[:4].tolist() == list("abab")
+    with pytest.raises(ValueError, match="stimulus is missing in trial 4"):
+        se.average_repeats(trials)
 
 
 def test_a_missing_id_in_a_list_of_names_stays_missing():
@@ -149,6 +171,17 @@ def test_stacking_refuses_two_spellings_of_one_file():
     with pytest.raises(ValueError, match="one id"):
         stack(["007.png", "x"], ["7", "y"])
     assert len(stack(["cats/1.png", "1.5"], ["dogs/1.png", "1.25"])) == 4
+
+
+def test_stacking_subjects_that_were_labelled_in_different_ways():
+    plain = se.as_trials(np.ones((2, 3)))
+    a = se.as_trials(plain, label=[1, 2]).assign_coords(bad=("channel", [0, 1, 0]))
+    both = se.stack_subjects({"A": a, "B": se.as_trials(plain, label=["1", "rest"]), "C": plain})
+    assert read_trials(both).neural_mask().sum(axis=1).tolist() == [2, 2, 3, 3, 3, 3]
+    assert both.label.values[:4].tolist() == ["1", "2", "1", "rest"]
+    assert both.label[4:].isnull().all()
+    with pytest.warns(UserWarning, match="'B' has the units 'dB', but 'A' has 'amplitude'"):
+        se.stack_subjects({"A": a.assign_attrs(units="amplitude"), "B": a.assign_attrs(units="dB")})
 
 
 def test_a_trigger_that_an_edf_file_types_as_eeg_is_marked():
