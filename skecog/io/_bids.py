@@ -38,7 +38,7 @@ def read_bids(
     acquisition: str | None = None,
     runs: Sequence[int] | None = None,
     space: str | None = None,
-    events: Sequence[Events] | None = None,
+    events: "Events | Sequence[Events]" = None,
     **options: Any,
 ) -> xr.DataArray:
     """Cut every run of one subject and task in a BIDS-iEEG or BIDS-EEG folder into trials.
@@ -62,8 +62,8 @@ def read_bids(
     space : str, optional
         The ``space-`` label of the electrodes' table. Where there are several, the default is the
         subject's own space, and a warning says which was taken.
-    events : sequence, optional
-        One table per run, in place of the ``*_events.tsv`` files.
+    events : path, DataFrame or array, or a list of them, optional
+        A table for each run, in place of the ``*_events.tsv`` files. A single run needs no list.
     **options : dict
         Any keyword of `read_recording`, such as `tmin`, `tmax`, `stimulus`, `select` and `steps`.
 

@@ -13,7 +13,7 @@ from .._parameters import one_of
 from .._warnings import warn
 from ..trials import channel_kinds, match_names
 from ._source import METRES, Recording, volts_per, with_columns
-from ._table import read_table
+from ._table import as_text, read_table
 
 Names = str | Sequence[str] | None
 
@@ -21,6 +21,8 @@ _AXES = ["x", "y", "z"]
 _AXIS_WITH_UNIT = re.compile(r"([xyz])_*[(\[]?(m|cm|mm|um)?[)\]]?")
 _LISTED = 20  # names in a warning
 _OWN_COLUMNS = ["name", "channel_type", "bad", "volts"]
+_BAD_MARKS = {"status": ["bad"], "bad": ["bad", "true", "yes", "y", "x", "1", "1.0"]}
+_GOOD_MARKS = {"status": ["good", "ok"], "bad": ["good", "ok", "false", "no", "n", "0", "0.0"]}
 
 
 class Picked(NamedTuple):
@@ -59,9 +61,15 @@ def with_electrodes(
         )
     table = table.drop(columns="name").reindex(rows).reset_index(drop=True)
     bad = recording.channels["bad"].to_numpy().copy()
-    for column in {"bad", "status"} & set(table):
-        marks = ["bad"] if column == "status" else ["bad", "true", "yes", "1", "1.0"]
-        bad |= table.pop(column).astype(str).str.lower().isin(marks).to_numpy()
+    for column in table.columns.intersection(list(_BAD_MARKS)):
+        marks = table.pop(column).dropna().map(as_text).astype(str).str.strip().str.lower()
+        bad[marks.index[marks.isin(_BAD_MARKS[column])]] = True
+        if len(unknown := marks[~marks.isin([*_BAD_MARKS[column], *_GOOD_MARKS[column], "", "-"])]):
+            warn(
+                f"In the electrodes' column {column!r}, {unknown.unique().tolist()} are neither "
+                f"'good' nor 'bad', so {_some(names[unknown.index])} are not marked bad. If they "
+                "are, list them in bads."
+            )
     # Positions from two sources could be in two spaces or units, so the table's replace all.
     replaced = {*table, *(_AXES if "x" in table else [])} - set(_OWN_COLUMNS)
     channels = recording.channels.drop(columns=list(replaced), errors="ignore").assign(bad=bad)

@@ -163,9 +163,9 @@ def without_marks(
         # A row that names an image is a trial, even if its condition is called "bad".
         shows = table[column_name(stimulus)].notna().to_numpy()
         kinds[shows & ~certain], certain = "", certain & ~shows
-    durations = np.zeros(len(table))
-    if pd.api.types.is_numeric_dtype(table.get("duration")):
-        durations = table["duration"].to_numpy(float, na_value=0)
+    durations, spans = np.zeros(len(table)), np.isin(kinds, ["bad", "gap"])
+    if "duration" in table and spans.any():  # in other rows it need not be a number
+        durations[spans] = read_table(table[spans], ["duration"], [])["duration"]
     durations = durations * (1 / recording.sfreq if math.isnan(seconds) else seconds)
     recording = recording.with_marks(table["onset"].to_numpy(), durations, kinds)
     doubtful = table[["onset"]].assign(text=texts)[(kinds != "") & ~certain]
@@ -196,6 +196,11 @@ def _from_array(
         raise ValueError(
             f"events has the shape {array.shape}. Pass a file, a DataFrame, a sequence of "
             "onsets, or the integers of mne.find_events."
+        )
+    if unit not in ("s", "samples"):
+        raise ValueError(
+            f"onset_unit={unit!r}, but three columns of integers are read as those of "
+            "mne.find_events, in samples. Leave it out, or pass a DataFrame with an onset column."
         )
     samples, codes = array[:, 0].astype(int) - recording.first_samp, array[:, 2].astype(int)
     resumes = ((codes & NEW_EPOCH) > 0) & np.isin(samples, recording.segments[:, 0])

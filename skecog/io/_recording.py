@@ -6,6 +6,7 @@ import shutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from ._edf import MIXED_RATES_WARNING
 from ._events import Events, RunEvents, events_of
 from ._nwb import open_nwb
 from ._open import Source, open_recording
-from ._runs import Run, Window, plan_run, report, sample_trials
+from ._runs import Run, Window, compare_runs, plan_run, report, sample_trials, warn_of_copies
 from ._select import Selection, selected
 from ._signal import Cutter, Signal, Steps
 from ._table import as_coordinate, column_name, with_one_type
@@ -73,7 +74,7 @@ def read_recording(
         list holds the runs of one subject. A channel that is bad in any run is bad in all.
     events : path, DataFrame, array or mne.Annotations, optional
         A table (see `read_events`), a sequence of onsets, or the result of ``mne.find_events``;
-        for a list of recordings, a list of these. By default the annotations, whose columns are
+        for several recordings, a list of these. By default the annotations, whose columns are
         ``onset``, ``duration`` and ``description``.
     tmin, tmax : float, optional
         Each trial's first and last time, in seconds from onset. By default -0.5 and 1, or the
@@ -193,6 +194,8 @@ def read_recording(
         ]
         report(planned, window)
         values = _cut(cutter, signals, planned, window, np.dtype(dtype), path, overwrite)
+    warn_of_copies(planned)
+    compare_runs(planned, values, ids)
 
     given = {} if subject is None else {"subject": [subject] * len(labels)}
     if len(labels) > 1 or runs is not None or "run" not in planned[0].events:
@@ -267,6 +270,8 @@ def _one_per_run(
 ) -> tuple[list, list, list, list[float]]:
     if not isinstance(recording, list | tuple):
         recording, events = [recording], [events]
+    elif len(recording) == 1 and not _is_list_of_tables(events):
+        events = [events]
     if not recording:
         raise ValueError("recording is an empty list. Check the folder or pattern that filled it.")
     events = [None] * len(recording) if events is None else events
@@ -282,6 +287,11 @@ def _one_per_run(
             f"onset_offset={offset!r} must be seconds: one number, or one for each run."
         )
     return list(recording), list(events), labels, np.resize(offsets, len(labels)).tolist()
+
+
+def _is_list_of_tables(events: object) -> bool:
+    """Whether `events` has an entry for each run, and is not one table or one list of onsets."""
+    return isinstance(events, list | tuple) and not any(isinstance(item, Real) for item in events)
 
 
 def _select(runs: list[RunEvents], select: Selection) -> tuple[list[RunEvents], list[np.ndarray]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._warnings import warn
-from ..trials import sample_rows
+from ..trials import find_respelled, sample_rows
 from ._events import RunEvents
 from ._source import Recording
 
@@ -16,6 +16,7 @@ _SAMPLE_RATE = 2048  # hertz, which still shows a trigger of a millisecond
 _SAMPLE_VALUES = 2**23
 _FEWEST_SAMPLES = 4
 _NEIGHBOURS = 12
+_UNLIKE_SIZES = 100  # more than two sessions differ, and less than two units do
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,7 @@ def plan_run(
     events = drop(events["onset"].isna(), "without an onset")
     if recording.epoch is None:
         _check_onsets(events["onset"].to_numpy(), recording, window, unit, label)
+        _warn_of_other_runs(events, label)
     segment = window.place(events["onset"].to_numpy(), recording)[1]
     events = drop(segment < 0, "too near an end of the recording, or a pause in it")
     if not keep_bad:
@@ -179,6 +181,19 @@ def _check_onsets(
         "or belong to another run or to a part that was truncated. To use those inside, pass "
         f"select='{start:g} <= onset < {end:g}'."
     )
+
+
+def _warn_of_other_runs(events: pd.DataFrame, label: object) -> None:
+    """A table of the whole experiment starts its clock again for each recording."""
+    for column in events.columns.intersection(["participant", "subject", "session", "run"]):
+        spans = events.groupby(column)["onset"].agg(["min", "max"]).sort_values("min")
+        if (spans["min"] < spans["max"].shift()).any():
+            warn(
+                f"The events of run {label} have the values {spans.index[:5].tolist()} in "
+                f"{column!r}, and their onsets overlap. All were cut from this one recording. If "
+                "some belong to others, give each recording its own rows."
+            )
+            return
 
 
 def _in_bad_span(onsets: np.ndarray, recording: Recording, window: Window) -> np.ndarray:
@@ -222,6 +237,40 @@ def report(runs: Sequence[Run], window: Window) -> None:
             f"overlaps the previous stimulus: as little as {max(free.min(), 0):.3g} s lies between "
             "them. A baseline taken there holds that stimulus's response. Choose a later "
             "baseline, or BaselineDB(mode='pooled')."
+        )
+
+
+def warn_of_copies(runs: Sequence[Run]) -> None:
+    """Warn once of the events that give the same trial as another."""
+    copies = [
+        f"{repeated.sum()} of run {run.label}{_at(run.events['onset'][repeated])}"
+        for run in runs
+        if (repeated := pd.Index(run.starts).duplicated()).any()
+    ]
+    if copies:
+        warn(
+            f"Some events fall on the same sample as another: {'; '.join(copies)}. Their trials "
+            "are copies. Keep one row for each showing, and check that no onset was rounded."
+        )
+
+
+def compare_runs(runs: Sequence[Run], values: np.ndarray, stimulus: str | None) -> None:
+    """Warn if the runs seem to differ in how they spell a stimulus, or in their unit."""
+    if len(runs := [run for run in runs if len(run.events)]) < 2:
+        return
+    if stimulus and (found := find_respelled({run.label: run.events[stimulus] for run in runs})):
+        warn(
+            "Run {} has the stimulus {!r} and run {} has {!r}. If they are one image, give them "
+            "one id, or it will leak across splits.".format(*found)
+        )
+    parts = np.split(values, np.cumsum([len(run.events) for run in runs])[:-1])
+    spreads = (pd.Series(np.ptp(part[sample_rows(len(part), 4)], axis=2).ravel()) for part in parts)
+    sizes = pd.Series([own[own > 0].median() for own in spreads], [run.label for run in runs])
+    if sizes.max() > _UNLIKE_SIZES * sizes.min():
+        warn(
+            f"The signal of run {sizes.idxmax()} is {sizes.max() / sizes.min():.2g} times as large "
+            f"as that of run {sizes.idxmin()}, so one of them may not be in the unit that it "
+            "states. Rescale it, or read them apart."
         )
 
 

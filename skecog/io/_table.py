@@ -112,6 +112,9 @@ def read_table(
 
     names = list(table.columns)
     if isinstance(source, pd.DataFrame):  # its other columns have the types that the user chose
+        for name in table.columns.intersection(ids or ["stimulus"]):
+            if table[name].dtype.kind == "O":
+                table[name] = table[name].astype(object).map(_clean_id)
         lags = [name for name in numbers if table[name].dtype.kind == "m"]
         table = table.assign(**{name: table[name].dt.total_seconds() for name in lags})
         names = [name for name in numbers if not pd.api.types.is_numeric_dtype(table[name])]
@@ -231,6 +234,13 @@ def _remedy(key: str, columns: object) -> str:
 def _clean(column: pd.Series) -> Cells:
     cells = map(str.strip, map(str, column.to_numpy(object, na_value="")))
     return ["" if cell.lower() in _MISSING else cell for cell in cells]
+
+
+def _clean_id(cell: object) -> object:
+    """A DataFrame's id as a file would give it: without spaces around it, and missing if empty."""
+    if not isinstance(cell, str):
+        return cell
+    return np.nan if cell.strip().lower() in _MISSING else cell.strip()
 
 
 def _given(cells: Cells) -> np.ndarray:

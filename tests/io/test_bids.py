@@ -5,6 +5,7 @@ from pathlib import Path
 import mne
 import mne_bids
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -51,6 +52,15 @@ def test_runs_of_a_task(root):
     assert_array_equal(trials.bad, [False, False, True, False])
     assert_allclose(trials.x, [0.01, 0.02, 0.03, np.nan])
     assert_array_equal(read_bids(root, "01", "visual", runs=[10], keep_bad=True).run, [10] * 4)
+
+
+def test_one_run_takes_one_table(root, tmp_path):
+    next(root.rglob("*run-10_events.tsv")).unlink()
+    (path := tmp_path / "log.csv").write_text("onset\n3\n5\n")
+    for events in (path, str(path), pd.read_csv(path), [3, 5], np.array([3, 5]), [path], [[3, 5]]):
+        assert_array_equal(read_bids(root, "01", "visual", runs=[10], events=events).onset, [3, 5])
+    with pytest.raises(ValueError, match="lists 2 runs"):
+        read_bids(root, "01", "visual", events=path)
 
 
 @pytest.mark.parametrize("sidecar", ["channels.tsv", "events.tsv", "ieeg.json", "ieeg.eeg"])

@@ -72,6 +72,25 @@ def test_the_table_of_electrodes(tmp_path):
     assert trials.electrode_run.dims == trials.electrode_image.dims == ("channel",)
 
 
+def test_marks_of_bad_electrodes_are_read_or_reported():
+    def bad(**column):
+        table = pd.DataFrame({"name": NAMES[::-1], **column})
+        return read_recording(noise(NAMES), [5], electrodes=table).bad.values.tolist()
+
+    for marks in (["x", None, "", "-"], ["Y ", "N", "no", None], [1, 0, 0, np.nan]):
+        assert bad(bad=marks) == [False, False, False, True]
+    assert not any(bad(bad=np.nan))
+    with pytest.warns(UserWarning, match=r"\['noisy'\] are neither.*\['EEG G04-Ref'\]"):
+        assert bad(status=["noisy", "Bad", "good", None]) == [False, False, True, False]
+
+
+def test_runs_in_different_units_are_reported():
+    volts = noise(NAMES)
+    microvolts = mne.io.RawArray(volts.get_data() * 1e6, volts.info)
+    with pytest.warns(UserWarning, match=r"run 2 is 1e\+06 times as large as that of run 1"):
+        read_recording([volts, microvolts], [[5, 10]] * 2)
+
+
 def test_positions_are_never_rescaled_by_a_guess():
     table = pd.DataFrame({"name": NAMES, "x": [10, 20, 30, 40], "y": 0, "z": 0})
     assert_allclose(read_recording(noise(NAMES), [5], electrodes=table).x, table["x"])

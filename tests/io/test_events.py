@@ -187,3 +187,55 @@ def test_an_id_is_the_same_in_a_run_with_an_empty_cell(file, form):
     with pytest.warns(UserWarning, match="without a value"):
         trials = read_recording([ramp(), ramp()], tables, stimulus="image")
     assert trials.stimulus.values.tolist() == [7, 10, 7, 9, 10]
+
+
+def test_events_on_one_sample_are_reported():
+    with pytest.warns(UserWarning, match=r"same sample as another: 1 of run 1 \(at 5.001 s\)"):
+        assert samples([5, 5.001, 10]) == [500, 500, 1000]
+
+
+def test_the_table_of_a_whole_experiment_is_reported():
+    table = pd.DataFrame({"onset": [5, 25, 8, 28], "Run": [1, 1, 2, 2]})
+    with pytest.warns(UserWarning, match=r"values \[1, 2\] in 'run', and their onsets overlap"):
+        samples(table)
+    assert samples(table, select="run == 2") == [800, 2800]
+    assert samples(table.assign(onset=[25, 28, 5, 8])) == [2500, 2800, 500, 800]
+
+
+@pytest.mark.parametrize(("first", "second"), [("007", "7"), ("faces/a.png", "faces\\A.PNG")])
+def test_runs_that_spell_a_stimulus_in_two_ways_are_reported(file, first, second):
+    tables = [
+        file(f"onset,image\n5,{name}\n", f"{n}.csv") for n, name in enumerate([first, second])
+    ]
+    with pytest.warns(UserWarning, match=f"Run 1 has the stimulus '{first}' and run 2 has"):
+        read_recording([ramp(), ramp()], tables, stimulus="image")
+
+
+def test_ids_that_a_run_tells_apart_are_not_reported():
+    tables = [pd.DataFrame({"onset": [5, 10], "image": list(ids)}) for ids in ("aA", "Ab", "aA")]
+    read_recording([ramp()] * 3, tables, stimulus="image")
+
+
+def test_a_dataframes_ids_are_read_as_a_files_are():
+    table = pd.DataFrame({"onset": [5, 10, 15, 20], "image": ["cat", "", "cat ", "n/a"]})
+    with pytest.warns(UserWarning, match="2 of run 1 without a value in 'image'"):
+        trials = read_recording(ramp(), table, stimulus="image")
+    assert trials.stimulus.values.tolist() == ["cat", "cat"]
+    assert table["image"][2] == "cat "
+
+
+def test_a_bad_span_lasts_however_durations_are_written(file):
+    table = pd.DataFrame({"onset": [5, 10, 20], "description": ["a", "BAD", "b"]})
+    for events in (
+        table.assign(duration=pd.to_timedelta([1, 15, 1], "s")),
+        file("onset;duration;description\n5;until key;a\n10;15,5;BAD\n20;0,5;b\n"),
+    ):
+        with pytest.warns(UserWarning, match="1 of run 1 in a stretch annotated as BAD"):
+            assert samples(events) == [500]
+    with pytest.raises(ValueError, match="duration is '15 s'"):
+        samples(table.assign(duration=["1", "15 s", "1"]))
+
+
+def test_a_unit_is_not_ignored_for_three_columns():
+    with pytest.raises(ValueError, match="onset_unit='ms', but three columns"):
+        samples(np.array([[5000, 500, 1]]), onset_unit="ms")
