@@ -45,7 +45,9 @@ class WinogradConv2d(nn.Module):
 
     On a GPU, cuDNN makes this choice itself. For bfloat16 the method is too inexact, and for
     gradients torch's own convolution is faster. The products are NumPy's, because on AMD processors
-    its BLAS is a third faster than torch's.
+    its BLAS is up to twice as fast as torch's. The two libraries' threads would compete for the
+    cores, so the method is used only where torch runs on one thread, as it does when each core has
+    its own images.
     """
 
     def __init__(self, convolution: nn.Conv2d) -> None:
@@ -67,7 +69,7 @@ class WinogradConv2d(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         n, n_in, height, width = maps.shape
         is_plain = maps.is_cpu and maps.dtype == torch.float32 and not maps.requires_grad
-        if not is_plain or n * height * width < _FEWEST_CELLS:
+        if not is_plain or n * height * width < _FEWEST_CELLS or torch.get_num_threads() > 1:
             return self.convolution(maps)
         weight, bias = self.convolution.weight, self.convolution.bias
         if self._kernels is None:

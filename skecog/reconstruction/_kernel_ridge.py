@@ -252,7 +252,7 @@ class KernelRidgeReconstructor(Reconstructor, Saveable):
         z = (features - scaler.mean_) @ directions
 
         kernel = Nystroem(gamma=1, n_components=min(self.n_landmarks, len(z)), random_state=seed)
-        design = np.hstack([z, kernel.fit_transform(z)])
+        design = np.hstack([z, kernel.fit_transform(z)], dtype=np.float32)
         stimuli, runs = labels.stimulus.values, trial_coord(labels, "run")
         fit = RidgeSolver(design, groups=stimuli, runs=runs, standardize=False).solve(codes)
         coef = np.array(fit.coef().T, dtype=float)

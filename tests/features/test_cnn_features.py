@@ -407,7 +407,10 @@ def test_winograds_convolution_equals_the_direct_sum(n_images, height, width):
     torch.manual_seed(0)
     convolution = nn.Conv2d(64, 5, 3, padding=1).requires_grad_(False)
     maps = torch.randn(n_images, 64, height, width)
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
     ours = WinogradConv2d(convolution)(maps)
+    torch.set_num_threads(before)
     assert not torch.equal(ours, convolution(maps))
     assert torch.allclose(ours.double(), convolution.double()(maps.double()), atol=3e-5)
 
