@@ -218,7 +218,11 @@ class BaselineDB(_BaselineStep):
         if self.baseline_ is not None:
             means = self._trial_baselines(stream, stream.spaced_rows(8))
             gains = means / np.where(self.baseline_ > 0, self.baseline_, np.nan)
-            check_gain(gains, 1 / _POOLED_GAIN, _POOLED_GAIN, 'BaselineDB(mode="pooled")')
+            # One baseline is too noisy to show a doubled gain, so each trial's median is judged.
+            gains = np.ma.median(np.ma.masked_where(~(gains > 0), gains).reshape(len(gains), -1), 1)
+            check_gain(
+                gains.filled(np.nan), 1 / _POOLED_GAIN, _POOLED_GAIN, 'BaselineDB(mode="pooled")'
+            )
 
     def _describe(self) -> str:
         interval = interval_label(*self._times[[0, -1]])

@@ -221,3 +221,13 @@ def test_a_pooled_baseline_refuses_another_gain(gain, n):
     assert_allclose(shift, 10 * np.log10(1.1))
     with pytest.raises(ValueError, match="same unit and at the same gain"):
         chain.transform(gain * trials[:n])
+
+
+def test_a_doubled_gain_is_refused_however_noisy_single_baselines_are():
+    for seed in range(10):
+        levels = np.random.default_rng(seed).lognormal(0, 0.4, (20, 32, 1))
+        trials = se.as_trials(levels.repeat(1001, axis=2), **TIMING)
+        step = se.BaselineDB(mode="pooled").fit(trials)
+        step.transform(1.2 * trials)
+        with pytest.raises(ValueError, match="same unit and at the same gain"):
+            step.transform(2 * trials)
