@@ -1,12 +1,12 @@
 """Every way in which skecog divides trials: outer folds, inner folds and validation sets."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.ndimage import minimum_filter1d
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
@@ -157,8 +157,9 @@ class RunKFold(_KFold):
     Slow drift makes neighbouring trials alike, and shuffled folds let a model use that.
     Each subject is divided separately, so every fold tests every subject. Runs come from
     `groups`, or from the ``run`` coordinate of `X` or `y`. A subject with no runs, or with one,
-    is cut into stretches in the order of ``onset``, or else of the rows. Where each run shows a
-    single class, the classes lose equal shares of their runs to a fold, as in `StimulusKFold`.
+    is cut into stretches in the order of ``onset``, or else of the rows. Where the classes come
+    in runs or blocks of their own, they lose equal shares of those to a fold, as in
+    `StimulusKFold`.
 
     Repeats of a stimulus may fall on both sides: the score is for new trials of known stimuli.
     skecog's own estimators give such a score only once the ``stimulus`` coordinate is dropped.
@@ -198,7 +199,7 @@ class RunKFold(_KFold):
         X : array-like, DataArray or Epochs of shape (n_trials, ...)
             Trials, images or features.
         y : array-like or DataArray of shape (n_trials, ...), optional
-            Targets. Class labels are balanced if each run has only one.
+            Targets. Class labels are balanced if they come in runs or blocks.
         groups : array-like of shape (n_trials,), optional
             Run ids, in place of the ``run`` coordinate.
 
@@ -211,7 +212,7 @@ class RunKFold(_KFold):
         X, y = unwrap(X), unwrap(y)
         subjects, runs = find_subjects(X, y), find_codes("run", X, y, groups)
         onsets = find_coord("onset", X, y)
-        classes = None if runs is None else find_classes(y, len(subjects))
+        classes = find_classes(y, len(subjects))
         tested_in = np.empty(len(subjects), dtype=int)
         train = np.ones((self.n_splits, len(subjects)), dtype=bool)
         for subject in range(subjects.max() + 1):
@@ -222,11 +223,11 @@ class RunKFold(_KFold):
                 continue
             if onsets is not None:
                 rows = rows[np.argsort(onsets[rows], kind="stable")]
-            tested_in[rows] = folds = self._stretches(len(rows))
-            for fold, (start, stop) in enumerate(pairwise([0, *np.cumsum(np.bincount(folds))])):
-                train[fold, rows[max(start - self.gap, 0) : stop + self.gap]] = False
+            tested_in[rows], kept = self._within_run(
+                len(rows), None if classes is None else classes[rows]
+            )
+            train[:, rows] = minimum_filter1d(kept.view(np.uint8), 2 * self.gap + 1, mode="nearest")
         test = tested_in == np.arange(self.n_splits)[:, None]
-        train &= ~test
         if not train.any(axis=1).all():
             raise ValueError(
                 f"gap={self.gap} leaves none of the {len(subjects)} trials to train on. Lower it."
@@ -249,6 +250,17 @@ class RunKFold(_KFold):
             if (sizes := np.bincount(shown)[shown]).min() > 1:
                 parts = ranks_within(shown) * min(self.n_splits, _usual_size(shown)) // sizes
         return _halve_parts(parts[runs], runs, self.n_splits)
+
+    def _within_run(self, n: int, classes: np.ndarray | None) -> Split:
+        """As `_whole_runs`, for `n` trials in their order. Blocks of one class count as runs."""
+        if classes is not None:
+            blocks = np.cumsum(np.diff(classes, prepend=classes[0]) != 0)
+            by_chance = n - np.square(np.bincount(classes)).sum() / n  # changes of class
+            few_changes = self.n_splits - 1 <= blocks[-1] < by_chance / 4
+            if few_changes and not lone_classes(classes, blocks).any():
+                return self._whole_runs(blocks, classes)
+        folds = self._stretches(n)
+        return folds, folds != np.arange(self.n_splits)[:, None]
 
     def _stretches(self, n: int) -> np.ndarray:
         if n < self.n_splits:

@@ -197,6 +197,21 @@ def test_runs_of_one_class_each_are_held_out_evenly(order):
     assert (predicted == y).mean() == 1 / len(set(order))
 
 
+def test_blocks_within_one_run_are_held_out_evenly_and_with_a_gap():
+    onset = np.random.default_rng(0).permutation(180)
+    X, y = labelled(180, onset=onset), np.array(list("abcbcacab"))[onset // 20]
+    for train, test in RunKFold(5, gap=0).split(X, y):
+        assert [np.sum(y[train] == label) for label in "abc"] == [40] * 3
+        assert not set(onset[train] // 20) & set(onset[test] // 20)
+    for train, test in RunKFold(5).split(X, y):
+        assert np.abs(onset[train, None] - onset[test]).min() > 5
+    values = np.random.default_rng(0).normal(size=(10, 180, 5))
+    scores = [
+        cross_val_score(LogisticRegression(), X[:, [0] * 5] + v, y, cv=RunKFold()) for v in values
+    ]
+    assert np.mean(scores) == pytest.approx(1 / 3, abs=0.05)
+
+
 def test_a_subjects_only_image_of_a_class_is_never_held_out():
     y, subject = np.tile([0, 1, 1, 2, 2], 2), np.repeat(["a", "b"], 5)
     for train, _ in inner_folds(
