@@ -39,7 +39,7 @@ setup(
         "numpy>=2.1",
         "pandas>=2.2.2",
         "pillow>=11",
-        "platformdirs>=4",
+        "platformdirs>=4.1",
         "pooch>=1.8",
         "psutil>=6",
         "safetensors>=0.4.3",

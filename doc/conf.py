@@ -24,7 +24,7 @@ sphinx_gallery_conf = {
     "examples_dirs": ["guide", "examples"],
     "gallery_dirs": ["auto_guide", "auto_examples"],
     "within_subsection_order": "FileNameSortKey",
-    "ignore_repr_types": r"Display",
+    "ignore_repr_types": r"Display|matplotlib",
     "download_all_examples": False,
     "abort_on_example_error": True,
     "write_computation_times": False,
