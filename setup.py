@@ -45,7 +45,7 @@ setup(
         "safetensors>=0.4.3",
         "scikit-learn>=1.6.1",
         "scipy>=1.14.1",
-        "skorch>=1.1",
+        "skorch>=1.2",
         "threadpoolctl>=3.5",
         "timm>=1.0.32",
         "torch>=2.6",
