@@ -4,6 +4,8 @@ import re
 import unicodedata
 from pathlib import PurePosixPath
 
+import pandas as pd
+
 
 def plain_name(stimulus: object) -> str:
     """The name as a path with forward slashes, whatever system or table it came from."""
@@ -33,3 +35,8 @@ def lenient_names(stimulus: object) -> list[str]:
     """
     name = re.sub(r"(?i)\.[a-z]{3,4}$", "", plain_name(stimulus))
     return [spellings(tail)[-1][1] for tail in tails(name)]
+
+
+def names_stimuli(index: pd.Index) -> bool:
+    """Whether a table's index holds stimulus ids, and does not merely count its rows."""
+    return index.name == "stimulus" or index.inferred_type == "string"

@@ -175,18 +175,21 @@ def _without_class_ids(
     ids = trial_coord(X, "stimulus") if groups is None else np.asarray(groups)
     if ids is None or ids.shape != y.shape:
         return X, groups
-    for rows in subject_rows(trial_coord(X, "subject"), len(y)).values():
-        n_stimuli = pd.Series(ids[rows]).groupby(y[rows]).nunique()
-        if n_stimuli.max() > 1 or len(n_stimuli) == 1:
-            return X, groups
+    if any(sizes.max() > 1 or len(sizes) == 1 for sizes in _class_sizes(X, y, ids)):
+        return X, groups
     return X.drop_vars("stimulus", errors="ignore") if isinstance(X, xr.DataArray) else X, None
 
 
 def _smallest_class(X: Any, y: np.ndarray, units: np.ndarray) -> int:
     """The most folds that can each test every class, leaving aside those that none can test."""
-    by_subject = subject_rows(trial_coord(X, "subject"), len(y)).values()
-    sizes = np.hstack([pd.Series(units[rows]).groupby(y[rows]).nunique() for rows in by_subject])
+    sizes = np.hstack(_class_sizes(X, y, units))
     return int(sizes[sizes > 1].min(initial=max(len(y), 2)))
+
+
+def _class_sizes(X: Any, y: np.ndarray, units: np.ndarray) -> list[pd.Series]:
+    """For each subject, the number of distinct `units` in each of its classes."""
+    by_subject = subject_rows(trial_coord(X, "subject"), len(y)).values()
+    return [pd.Series(units[rows]).groupby(y[rows]).nunique() for rows in by_subject]
 
 
 def _make_folds(

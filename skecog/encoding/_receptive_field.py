@@ -219,7 +219,7 @@ class ReceptiveFieldEncoder(BaseEncoder):
                 seed=rng.randint(2**31),
                 progress=bar.update,
             )
-        del maps, Y
+        del Y
         self._model = fit.model
         held_out = fit.held_out[row].astype(self._mean.dtype, copy=False)
         held_out *= self._scale

@@ -588,8 +588,9 @@ def _deal(
         unit, label, trials = pair_counts(units, classes)
         keys.append(label[np.lexsort([-trials, unit])][first_trials(unit)])  # the commonest class
     order, parts = np.lexsort(keys), np.empty(n, dtype=int)
-    by_class = by_class and classes is not None and _usual_size(keys[-1]) > 1
-    used = np.asarray(shares[: _usual_size(keys[-1])] if by_class else shares) / sum(shares)
+    class_size = _usual_size(keys[-1]) if by_class and classes is not None else 0
+    by_class = class_size > 1
+    used = np.asarray(shares[:class_size] if by_class else shares) / sum(shares)
     parts[order] = _turns(n, used)
     if by_class:
         for own in np.split(order, first_trials(keys[-1][order])[1:]):

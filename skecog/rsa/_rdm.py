@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .._arrays import group_means, group_sums, unit_vectors
 from .._memory import check_memory
 from .._parameters import one_of
+from .._stimulus_names import names_stimuli
 from ..trials import Trials, find_absent, read_trials, stack_subjects, subject_rows
 
 DESIGN = ("stimulus", "run", "onset", "subject")  # kept as attributes, for the permutation test
@@ -110,20 +111,13 @@ def rdm(
             else:
                 found = _between_means(_fill_absent(group_means(block, codes)), metric)
             out[start : start + step, seen[:, None], seen] = found
-    if ids is None and _has_ids(X):
-        axes = [(dim, pd.DataFrame(X).index.to_numpy()) for dim in ("stimulus", "other")]
+    if ids is None and isinstance(X, pd.DataFrame) and X.index.is_unique and names_stimuli(X.index):
+        axes = [(dim, X.index.to_numpy()) for dim in ("stimulus", "other")]
         return xr.DataArray(matrices[0], axes, attrs={"metric": metric})
     if not trials.layout.labelled:
         return matrices[0]
     labelled = _label(matrices, trials, ids, names).assign_attrs(metric=metric)
     return labelled.assign_coords(subject=list(subjects)) if len(matrices) > 1 else labelled[0]
-
-
-def _has_ids(X: object) -> bool:
-    """Whether `X` is a table with one row for each stimulus, which its index names."""
-    if not isinstance(X, pd.DataFrame) or not X.index.is_unique:
-        return False
-    return X.index.name == "stimulus" or X.index.inferred_type == "string"
 
 
 def _read_subject(

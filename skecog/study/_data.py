@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 
 from .._arrays import even_blocks, group_means, take_rows
+from .._stimulus_names import names_stimuli
 from .._warnings import warn
 from ..images import Images, find_by_name, paired, read_images
 from ..model_selection import repeat_groups
@@ -309,9 +310,7 @@ def _by_label(values: Any, ids: np.ndarray | None, label: str) -> np.ndarray | N
     """Each trial's row of a matrix whose rows carry stimulus ids."""
     if isinstance(values, xr.DataArray) and "stimulus" in values.coords:
         own = pd.Index(values["stimulus"].values)
-    elif isinstance(values, pd.DataFrame | pd.Series) and (
-        values.index.name == "stimulus" or values.index.inferred_type == "string"
-    ):
+    elif isinstance(values, pd.DataFrame | pd.Series) and names_stimuli(values.index):
         own = values.index
     else:
         if isinstance(values, pd.DataFrame | pd.Series) and _may_be_ids(values.index, ids):

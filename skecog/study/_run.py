@@ -161,8 +161,7 @@ def run_encoding_study(
     if not isinstance(random_state, Integral | None):
         raise ValueError(f"random_state={random_state!r} must be an integer, which can be saved.")
     if 1 / (n_permutations + 1) > level and correction != "fdr":
-        message = f"With n_permutations={n_permutations}, no p-value can reach level={level}."
-        warn(message)
+        warn(f"With n_permutations={n_permutations}, no p-value can reach level={level}.")
     to_device(np.zeros(1), device)  # a missing GPU is reported before the network runs
     seed = int(np.random.default_rng().integers(2**32) if random_state is None else random_state)
     options = _Options(
